@@ -1,0 +1,1 @@
+"""Conversions between the objects and files that users hold and plain sections."""

@@ -1,0 +1,114 @@
+"""Checks and conversions of the options that several public functions share."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Real
+from typing import Any, Literal, TypeVar, get_args
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from tqdm.auto import tqdm
+
+from stwarp._adapters.features import Features
+from stwarp._adapters.landmarks import Landmarks, matched
+from stwarp._adapters.sides import Data, Mask, Side
+from stwarp._core.prior import Model
+from stwarp._registration.options import Options, Progress
+from stwarp._values.settings import Settings, require_positive
+from stwarp._values.steps import Linear
+from stwarp._values.transform import Transform
+
+T = TypeVar("T")
+PerSide = T | tuple[T, T]
+Init = float | ArrayLike | Transform | Landmarks | None
+Mirror = bool | Literal["auto"]
+Device = str | torch.device
+
+
+def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def chosen_device(device: Device) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if str(device).startswith("cuda") and not torch.cuda.is_available():
+        raise ValueError(f"`device={device!r}` was asked for, but torch finds no CUDA device.")
+    require_choice("device", str(device).partition(":")[0], ("auto", "cpu", "cuda"))
+    return torch.device(device)
+
+
+@contextmanager
+def fitting(title: str) -> Iterator[Progress]:
+    """Report progress to a bar, which shows only once the work has taken a second."""
+    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
+    with tqdm(total=1.0, desc=title, bar_format=layout, delay=1.0, leave=False, miniters=0) as bar, torch.no_grad():
+        yield lambda done: bar.update(max(min(done, 1.0) - bar.n, 0.0)) and None
+
+
+def two_sides(
+    source: Data,
+    target: Data,
+    names: tuple[str, str],
+    spatial_key: PerSide[str],
+    layer: PerSide[str | None],
+    um_per_unit: PerSide[float | None],
+    mask: PerSide[Mask],
+) -> list[Side]:
+    """A value that is not a pair serves both sides, except a mask, which is the source's."""
+    pairs = [v if isinstance(v, tuple | list) and len(v) == 2 else (v, v) for v in (spatial_key, layer, um_per_unit)]
+    masks = mask if isinstance(mask, tuple) and len(mask) == 2 else (mask, None)
+    return [Side(*values) for values in zip((source, target), names, *pairs, masks, strict=True)]
+
+
+def _with_init(options: Options, init: Init, ndim: int) -> Options:
+    if init is None:
+        return options
+    if isinstance(init, Real):
+        if not np.isfinite(float(init)):
+            raise ValueError(f"`init` must be a finite angle in degrees, not {init!r}.")
+        return replace(options, angle=float(init))
+    if isinstance(init, Transform):
+        if init.dimensions != (2, ndim):
+            raise ValueError(f"`init` must map 2D to {ndim}D, and this is a {init!r}.")
+        return replace(options, start=init.apply)
+    if isinstance(init, tuple) and len(init) == 2 and not (isinstance(init[0], Sequence) and np.isscalar(init[0][0])):
+        return replace(options, start=matched(init, ndim))
+    matrix = np.asarray(init, float)
+    if matrix.shape not in ((ndim, 3), (ndim + 1, 3)) or not np.isfinite(matrix).all():
+        raise ValueError(f"`init` must be an angle, a {ndim + 1} × 3 matrix, a pair of landmarks or a Transform.")
+    if np.linalg.matrix_rank(matrix[:ndim, :2]) < 2 or not np.allclose(matrix[ndim:], [0, 0, 1]):
+        raise ValueError("The matrix in `init` must be an invertible affine map of columns (x, y, 1).")
+    return replace(options, start=Linear(np.vstack([matrix[:ndim], [0, 0, 1]])))
+
+
+def checked_options(
+    *,
+    ndim: int,
+    features: Features,
+    model: Model,
+    stiffness: float,
+    mirror: Mirror,
+    settings: Settings | None,
+    landmarks: Landmarks | None = None,
+    init: Init = None,
+) -> Options:
+    """`ndim` is that of the target."""
+    require_choice("model", model, get_args(Model))
+    require_choice("mirror", mirror, ("auto", True, False))
+    require_positive("stiffness", stiffness)
+    alone = isinstance(features, str) and features == "landmarks"
+    if alone and landmarks is None:
+        raise ValueError('`features="landmarks"` needs `landmarks`.')
+    options = Options(
+        model=model,
+        stiffness=stiffness,
+        mirror=None if mirror == "auto" else bool(mirror),
+        landmarks=None if landmarks is None else matched(landmarks, ndim),
+        alone=alone,
+        settings=settings or Settings(),
+    )
+    return _with_init(options, init, ndim)

@@ -1,0 +1,234 @@
+"""Whatever a user passes as a section, seen in one way: positions, an image, and columns to compare."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from numpy.typing import ArrayLike
+from scipy import sparse
+from scipy.spatial import cKDTree
+
+from stwarp._files.tables import find_columns
+from stwarp._registration.channels import Matrix, Table
+from stwarp._registration.points import is_lattice
+from stwarp._values.image import Image
+from stwarp._values.settings import require_positive
+
+Data = AnnData | Image | pd.DataFrame | np.ndarray
+Mask = str | ArrayLike | None
+
+POSITION_COLUMNS = (
+    ("x", "y"),
+    ("x_centroid", "y_centroid"),
+    ("x_location", "y_location"),
+    ("center_x", "center_y"),
+    ("global_x", "global_y"),
+    ("CenterX_global_px", "CenterY_global_px"),
+    ("x_global_px", "y_global_px"),
+    ("pxl_col_in_fullres", "pxl_row_in_fullres"),
+)
+_GENE_COLUMNS = (("feature_name",), ("gene",), ("gene_name",), ("geneID",), ("target",))
+_COUNT_COLUMNS = (("MIDCount",), ("MIDCounts",), ("UMICount",))
+_VISIUM_PITCH_UM = 100.0
+
+
+def positions_in(table: Any, name: str) -> np.ndarray:
+    """(n, 2) from an array or a table. A z column is left out."""
+    if isinstance(table, pd.DataFrame):
+        # Vizgen's tables have an x and y within the field of view beside the global ones.
+        columns = find_columns(table.columns, sorted(POSITION_COLUMNS, key=lambda names: names == ("x", "y")))
+        if columns is None and table.shape[1] not in (2, 3):
+            raise KeyError(f"There are no x and y columns in {name}, which has {list(table.columns)}.")
+        table = (table[columns] if columns else table).to_numpy(na_value=np.nan)
+    try:
+        xy = np.asarray(table)
+        xy = xy if xy.dtype.kind == "f" else xy.astype(float)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"The positions of {name} are not numbers: {error}") from error
+    if xy.ndim != 2 or xy.shape[1] not in (2, 3):
+        raise ValueError(f"Positions have shape (n, 2), but those of {name} have {xy.shape}. Wrap pixels in st.Image.")
+    return xy[:, :2]
+
+
+def one_hot(labels: pd.Series) -> Table:
+    labels = labels.astype("category")
+    codes, names = labels.cat.codes.to_numpy(), labels.cat.categories.to_numpy(str)
+
+    def read(rows: slice) -> Matrix:
+        known = codes[rows] >= 0
+        starts = np.r_[0, np.cumsum(known)]
+        return sparse.csr_matrix(
+            (np.ones(starts[-1], np.float32), codes[rows][known], starts), (len(known), len(names))
+        )
+
+    return Table(names, read, 1)
+
+
+def _matrix_table(matrix: Any, names: ArrayLike, rows: np.ndarray | None, genes: bool = False) -> Table:
+    """`matrix` may be dense, sparse, on disk or lazy; only the rows asked for are ever in memory."""
+    if sparse.issparse(matrix) and matrix.format not in ("csr", "csc"):
+        matrix = matrix.tocsr()
+
+    def read(part: slice) -> Matrix:
+        block = matrix[part if rows is None else rows[part]]
+        block = block.compute() if hasattr(block, "compute") else block
+        return sparse.csr_matrix(block) if sparse.issparse(block) else np.asarray(block)
+
+    size = matrix.nnz / max(matrix.shape[0], 1) if sparse.issparse(matrix) else matrix.shape[1]
+    return Table(np.asarray(names, str), read, size, genes)
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One section of `data`: all of it, or its `rows`. `name` is how messages call it."""
+
+    data: Data
+    name: str
+    spatial_key: str = "spatial"
+    layer: str | None = None
+    stated_um: float | None = None
+    mask: Mask = None
+    rows: np.ndarray | None = None
+    library_id: str | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("um_per_unit", self.stated_um)
+
+    @property
+    def columns(self) -> pd.DataFrame:
+        if isinstance(self.data, AnnData):
+            return self.data.obs
+        return self.data if isinstance(self.data, pd.DataFrame) else pd.DataFrame()
+
+    def _of_section(self, values: Any) -> Any:
+        return values if self.rows is None else getattr(values, "iloc", values)[self.rows]
+
+    @cached_property
+    def xy(self) -> np.ndarray:
+        """The position of every row, as given."""
+        if not isinstance(self.data, AnnData):
+            return positions_in(self.data, self.name)
+        if self.spatial_key not in self.data.obsm:
+            raise KeyError(
+                f"There is no obsm[{self.spatial_key!r}] in {self.name}, which has {list(self.data.obsm)}. "
+                "Name its positions with `spatial_key`."
+            )
+        return positions_in(self._of_section(self.data.obsm[self.spatial_key]), self.name)
+
+    @cached_property
+    def kept(self) -> np.ndarray | None:
+        """The mask, over rows or over an image's pixels."""
+        if self.mask is None:
+            return None
+        if isinstance(self.mask, str) and self.mask not in self.columns:
+            raise KeyError(f"There is no column {self.mask!r} in {self.name} to use as a mask.")
+        mask = np.asarray(self.columns[self.mask] if isinstance(self.mask, str) else self.mask)
+        shape = self.data.array.shape[:2] if isinstance(self.data, Image) else (len(self.data),)
+        if mask.shape != shape or (mask.dtype != bool and not np.isin(mask, (0, 1)).all()):
+            raise ValueError(
+                f"The mask of {self.name} must be true or false with shape {shape}, not {mask.dtype} {mask.shape}."
+            )
+        return self._of_section(mask.astype(bool, copy=False))
+
+    @cached_property
+    def fitted_xy(self) -> np.ndarray:
+        """`xy` with NaN in the rows that are masked."""
+        return self.xy if self.kept is None else np.where(self.kept[:, None], self.xy, np.nan)
+
+    @cached_property
+    def usable_xy(self) -> np.ndarray:
+        finite = np.isfinite(self.fitted_xy)
+        return self.fitted_xy if finite.all() else self.fitted_xy[finite.all(axis=1)]
+
+    @cached_property
+    def is_lattice(self) -> bool:
+        return not isinstance(self.data, Image) and self.counts is None and is_lattice(self.usable_xy)
+
+    @property
+    def counts(self) -> np.ndarray | None:
+        """How many molecules each row of a transcript table stands for, where that is not one."""
+        found = isinstance(self.data, pd.DataFrame) and find_columns(self.data.columns, _COUNT_COLUMNS)
+        return self.columns[found[0]].to_numpy(np.float32) if found else None
+
+    @property
+    def _library(self) -> Any:
+        libraries = self.data.uns.get("spatial") if isinstance(self.data, AnnData) else None
+        if not isinstance(libraries, dict):
+            return {}
+        entries = {name: entry for name, entry in libraries.items() if isinstance(entry, dict)}
+        if len(entries) > 1 and self.library_id is None:
+            # Subsetting keeps every library in uns; a column that names only one says which is left.
+            lone = {str(column.iloc[0]) for _, column in self.columns.items() if column.nunique() == 1}
+            entries = {name: entry for name, entry in entries.items() if name in lone}
+        if self.library_id is not None:
+            return entries.get(self.library_id, {})
+        return next(iter(entries.values())) if len(entries) == 1 else {}
+
+    @cached_property
+    def image(self) -> Image | None:
+        """The section itself, or the image that Visium readers store, in the units of its positions."""
+        if isinstance(self.data, Image):
+            return self.data
+        for size in ("hires", "lowres"):
+            pixels = self._library.get("images", {}).get(size)
+            factor = self._library.get("scalefactors", {}).get(f"tissue_{size}_scalef")
+            if pixels is not None and factor:
+                return Image(pixels, 1 / factor, (0.5 / factor - 0.5,) * 2)
+        return None
+
+    @cached_property
+    def um_per_unit(self) -> float | None:
+        if self.stated_um or isinstance(self.data, Image):
+            return self.stated_um or getattr(self.data, "um_per_unit", None)
+        factors = self._library.get("scalefactors", {}) if self.spatial_key == "spatial" else {}
+        if "microns_per_pixel" in factors:
+            return float(factors["microns_per_pixel"])
+        if "fiducial_diameter_fullres" in factors and self.is_lattice and len(self.xy) < 20_000:
+            return _VISIUM_PITCH_UM / float(
+                np.median(cKDTree(self.usable_xy).query(self.usable_xy[:500], k=2)[0][:, 1])
+            )
+        return None
+
+    @cached_property
+    def genes(self) -> Table | None:
+        if isinstance(self.data, pd.DataFrame):
+            found = find_columns(self.data.columns, _GENE_COLUMNS)
+            return one_hot(self.data[found[0]]) if found else None
+        if not isinstance(self.data, AnnData):
+            return None
+        if self.layer is not None and self.layer not in self.data.layers:
+            raise KeyError(f"There is no layer {self.layer!r} in {self.name}, which has {list(self.data.layers)}.")
+        if not self.data.n_vars or (self.data.isbacked and self.layer is None and "X" not in self.data.file):
+            return None
+        matrix = self.data.X if self.layer is None else self.data.layers[self.layer]
+        return None if matrix is None else _matrix_table(matrix, self.data.var_names, self.rows, genes=True)
+
+    def table(self, key: str) -> Table | None:
+        """A column of labels or numbers, or an embedding."""
+        if key in self.columns:
+            column = self._of_section(self.columns[key])
+            if column.dtype.kind != "f" and not (column.dtype.kind in "iu" and column.nunique() > 50):
+                return one_hot(column)
+            values = column.to_numpy(float, na_value=np.nan)
+            finite = np.isfinite(values)
+            centred = np.where(finite, values - (values[finite].mean() if finite.any() else 0), 0)
+            return _matrix_table(centred[:, None], [key], None)
+        if isinstance(self.data, AnnData) and key in self.data.obsm:
+            matrix = self.data.obsm[key]
+            if isinstance(matrix, pd.DataFrame):
+                return _matrix_table(matrix.to_numpy(float), matrix.columns, self.rows)
+            return _matrix_table(matrix, np.arange(matrix.shape[1]), self.rows)
+        return None
+
+    def split(self, library_key: str) -> list["Side"]:
+        """One side for each value of a column, in the order of its categories. Rows with no value are in none."""
+        if library_key not in self.columns:
+            raise KeyError(f"There is no obs[{library_key!r}] in {self.name}, which has {list(self.columns)}.")
+        labels = self.columns[library_key]
+        groups = labels.groupby(labels.to_numpy() if labels.dtype != "category" else labels, observed=True).indices
+        if not groups:
+            raise ValueError(f"obs[{library_key!r}] of {self.name} names no section.")
+        return [replace(self, name=f"section {str(k)!r}", rows=rows, library_id=str(k)) for k, rows in groups.items()]

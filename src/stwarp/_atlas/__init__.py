@@ -1,0 +1,1 @@
+"""The reference atlas, its regions, and where atlases come from."""

@@ -1,0 +1,68 @@
+"""What is compared at one scale: the tissue's outline, and the detail within it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from stwarp._core.grid import Grid, along_axes, slopes, smoother
+from stwarp._core.raster import Raster
+
+_MARGIN = 2.0  # pixels of empty ground around the tissue
+_SURROUND = 4.0  # pixels; slower changes are taken for staining or detection, not anatomy
+_POWER = 0.5
+_DEPTH_BLUR = 0.5  # pixels; a section is thin, so a volume is blurred less across its planes than within them
+
+
+@dataclass(frozen=True)
+class Level:
+    """`channels` is (1 + detail channels, *shape): first the blurred tissue mask, then detail of unit variance."""
+
+    grid: Grid
+    channels: Tensor
+    cuts: Tensor | None = None
+
+    @property
+    def pixel(self) -> float:
+        return self.grid.spacing[0]
+
+    @property
+    def planes(self) -> Tensor:
+        """The channels as (plane, channel, y, x), whether there is one plane or a pile."""
+        return self.channels.reshape(len(self.channels), -1, *self.grid.plane.shape).transpose(0, 1)
+
+    @cached_property
+    def with_slopes(self) -> Tensor:
+        """The channels and then their derivatives along x, y (and z), as (1, (1 + ndim) * channel, *shape)."""
+        return torch.cat([self.channels, *slopes(self.channels, self.grid)])[None]
+
+
+def level(raster: Raster, sigma: float, evenness: float = 0.0) -> Level:
+    """Band-pass a raster within its plane, on pixels as wide as the blur `sigma`.
+
+    Means are taken over tissue alone, so a tear or the edge of the field leaves no mark in the detail. `evenness`,
+    from 0 to 1, brings faint and bold areas to the same contrast.
+    """
+    low, high = raster.grid.origin, raster.grid.end
+    grid = Grid.covering([a - _MARGIN * sigma for a in low], [b + _MARGIN * sigma for b in high], sigma)
+    blur = smoother(raster.grid, (sigma, sigma, _DEPTH_BLUR * sigma)[: grid.ndim], raster.tissue.device, grid)
+    tissue = along_axes(raster.tissue, blur).clamp(0, 1)
+    tone = along_axes(raster.values, blur) / (tissue + 1e-6)
+    tone[: raster.amounts] = tone[: raster.amounts].clamp(min=0) ** _POWER
+
+    surround = smoother(grid, [_SURROUND * sigma] * 2, tissue.device)
+    nearby_tissue = along_axes(tissue, surround) + 1e-6
+    detail = (tone - along_axes(tone * tissue, surround) / nearby_tissue) * (tissue / 0.1).clamp(max=1)
+    detail = _standardised(detail, tissue)
+    if evenness:
+        contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
+        detail = _standardised(detail / (evenness * contrast + 1 - evenness).sqrt(), tissue)
+    cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
+    return Level(grid, torch.cat([tissue[None], detail]), cuts)
+
+
+def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:
+    variance = (detail.square() * tissue).flatten(1).sum(dim=1) / (tissue.sum() + 1e-6)
+    # The floor keeps the rounding error of a flat channel from being blown up into detail.
+    return detail / (variance + 1e-6).sqrt().reshape(-1, *[1] * tissue.ndim)

@@ -1,0 +1,137 @@
+"""Regular grids, and reading and smoothing the fields that live on them.
+
+Points are (x, y) or (x, y, z). A field's last axes run the other way: (..., y, x) or (..., z, y, x).
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, prod
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+_GAUSSIAN_REACH = 4.0
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Sample `i` of an axis lies at `origin + i * spacing`. All three tuples are in point order."""
+
+    origin: tuple[float, ...]
+    spacing: tuple[float, ...]
+    size: tuple[int, ...]
+
+    @classmethod
+    def covering(cls, low: Iterable[float], high: Iterable[float], step: float) -> Self:
+        """The smallest grid with this step that is centred on a box and covers it."""
+        box = [(float(a), float(b)) for a, b in zip(low, high, strict=True)]
+        size = tuple(ceil((b - a) / step - 1e-6) + 1 for a, b in box)
+        origin = tuple((a + b - (n - 1) * step) / 2 for (a, b), n in zip(box, size, strict=True))
+        return cls(origin, (float(step),) * len(size), size)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.size)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.size[::-1]
+
+    @property
+    def count(self) -> int:
+        return prod(self.size)
+
+    @property
+    def end(self) -> tuple[float, ...]:
+        """Position of the last sample."""
+        return tuple(a + (n - 1) * h for a, h, n in zip(self.origin, self.spacing, self.size, strict=True))
+
+    def resized(self, size: Sequence[int]) -> "Grid":
+        """The same span with other sample counts. An axis of one sample stays as it is."""
+        size = [m if n > 1 else 1 for m, n in zip(size, self.size, strict=True)]
+        spacing = [h * (n - 1) / (m - 1) if m > 1 else h for h, n, m in zip(self.spacing, self.size, size, strict=True)]
+        return Grid(self.origin, tuple(spacing), tuple(size))
+
+    @property
+    def plane(self) -> "Grid":
+        """The x and y axes alone."""
+        return Grid(self.origin[:2], self.spacing[:2], self.size[:2])
+
+    def cropped(self, *ranges: slice) -> "Grid":
+        """The samples in one index range for each axis."""
+        kept = [range(n)[part] for n, part in zip(self.size, ranges, strict=True)]
+        origin = tuple(a + h * part.start for a, h, part in zip(self.origin, self.spacing, kept, strict=True))
+        return Grid(origin, self.spacing, tuple(map(len, kept)))
+
+    def axis(self, index: int, device: torch.device | None = None) -> Tensor:
+        steps = torch.arange(self.size[index], device=device, dtype=torch.float32)
+        return self.origin[index] + self.spacing[index] * steps
+
+    def points(self, device: torch.device | None = None) -> Tensor:
+        """Every sample's position, (count, ndim), in the order of a flattened field."""
+        mesh = torch.meshgrid([self.axis(index, device) for index in reversed(range(self.ndim))], indexing="ij")
+        return torch.stack(mesh[::-1], dim=-1).reshape(-1, self.ndim)
+
+
+@lru_cache(maxsize=64)
+def _to_unit_cube(grid: Grid, device: torch.device, dtype: torch.dtype) -> tuple[Tensor, ...]:
+    gain = [2 / (h * n) for h, n in zip(grid.spacing, grid.size, strict=True)]
+    offset = [1 / n - 1 - a * g for a, g, n in zip(grid.origin, gain, grid.size, strict=True)]
+    return torch.tensor([gain, offset], device=device, dtype=dtype).unbind()
+
+
+def sample(field: Tensor, grid: Grid, points: Tensor, outside: Literal["zeros", "border"] = "zeros") -> Tensor:
+    """Interpolate (batch or 1, channel, *shape) linearly at (batch, n, ndim), giving (batch, channel, n)."""
+    gain, offset = _to_unit_cube(grid, points.device, points.dtype)
+    unit = torch.addcmul(offset, points, gain).reshape(len(points), *[1] * (grid.ndim - 1), -1, grid.ndim)
+    field = field.expand(len(points), *field.shape[1:])
+    return functional.grid_sample(field, unit, padding_mode=outside, align_corners=False).flatten(2)
+
+
+def slopes(field: Tensor, grid: Grid) -> list[Tensor]:
+    """Derivatives along x, y (and z) by central differences; zero along an axis of one sample."""
+    return [
+        torch.gradient(field, spacing=spacing, dim=-1 - axis)[0] if size > 1 else torch.zeros_like(field)
+        for axis, (spacing, size) in enumerate(zip(grid.spacing, grid.size, strict=True))
+    ]
+
+
+def along_axes(field: Tensor, matrices: Sequence[Tensor]) -> Tensor:
+    """Apply one (new, old) matrix to each of the field's axes, x first."""
+    for index, matrix in enumerate(matrices):
+        if index == 0:
+            field = field @ matrix.T
+        else:
+            field = (matrix @ field.flatten(-index)).unflatten(-1, field.shape[-index:])
+    return field
+
+
+def _gaussian_matrix(old: Grid, new: Grid, index: int, sigma: float, device: torch.device) -> Tensor:
+    sigma = max(sigma, 0.6 * old.spacing[index])  # a narrower kernel would ripple between samples
+    distance = ((new.axis(index, device)[:, None] - old.axis(index, device)) / sigma).abs()
+    # Cut the tails: denormal numbers slow a matrix product many times over.
+    kernel = torch.exp(-0.5 * distance.clamp(max=_GAUSSIAN_REACH) ** 2) * (distance < _GAUSSIAN_REACH)
+    return kernel * (old.spacing[index] / (sigma * (2 * torch.pi) ** 0.5))
+
+
+def smoother(old: Grid, sigmas: Sequence[float], device: torch.device, new: Grid | None = None) -> list[Tensor]:
+    """Matrices for `along_axes` that blur the leading axes, taking the field as zero outside, and resample on `new`."""
+    return [_gaussian_matrix(old, new or old, index, sigma, device) for index, sigma in enumerate(sigmas)]
+
+
+def smooth(field: Tensor, grid: Grid, sigma: float, new: Grid | None = None) -> Tensor:
+    """Blur in x and y."""
+    return along_axes(field, smoother(grid, (sigma, sigma), field.device, new))
+
+
+def move(matrix: Tensor, points: Tensor) -> Tensor:
+    """Apply homogeneous matrices (..., d + 1, d + 1) to points (..., n, d)."""
+    return points @ matrix[..., :-1, :-1].mT + matrix[..., None, :-1, -1]
+
+
+def lift(points: Tensor, ndim: int) -> Tensor:
+    """Put points of a plane at z = 0, if `ndim` asks for a z."""
+    return functional.pad(points, (0, ndim - points.shape[-1]))

@@ -1,0 +1,145 @@
+"""The matching term: compare the warped source with the observed section, pixel by pixel."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from stwarp._core import contrast, mixture
+from stwarp._core.features import Level
+from stwarp._core.flow import Modes
+from stwarp._core.grid import along_axes, lift, sample, smoother
+from stwarp._core.lattice import Lattice
+from stwarp._core.mixture import MATCH, Known, weighted_mean
+from stwarp._core.term import Pull
+
+_PIXELS_PER_SAMPLE = 4 * torch.pi  # white noise blurred by one pixel has one independent value in this area
+_GAIN = 3.5
+_OUTLINE_WEIGHT = 1.0
+_LEAST_COVER_NOISE = 0.05
+_LEAST_DETAIL_VARIANCE = 0.02
+_OUTLINE_TOLERANCE = 0.15
+_NEIGHBOURHOOD = 2.0  # pixels over which a class makes itself more likely
+_BASE_RATES = (0.05, 0.01, 0.01)
+_UNSHRINK = 0.0
+_SHARED_POWER = 1.0
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """How well each member of a batch matches. `detail` and `outline` are log-likelihood ratios against chance."""
+
+    detail: Tensor
+    outline: Tensor
+    correlation: Tensor
+    overlap: Tensor
+
+
+def _edge(cover: Tensor) -> Tensor:
+    return (4 * cover * (1 - cover)).clamp(min=0)
+
+
+def _covariance(values: Tensor, weight: Tensor) -> Tensor:
+    covariance = (values * weight) @ values.mT / (weight.sum(dim=-1, keepdim=True) + 1e-6)
+    covariance.diagonal(dim1=1, dim2=2).add_(_LEAST_DETAIL_VARIANCE)
+    return covariance
+
+
+def _log_volume(values: Tensor, weight: Tensor) -> Tensor:
+    factor = torch.linalg.cholesky_ex(_covariance(values - weighted_mean(values, weight), weight))[0]
+    return factor.diagonal(dim1=1, dim2=2).log().sum(dim=1)
+
+
+class Match:
+    """Each call samples the source, refits the contrast, takes an EM step and linearises what remains.
+
+    Detail counts only where both sides have tissue, and the outline only where both have an edge, so tissue
+    that one side lacks pulls on nothing. `observed` is one plane, or a pile with one plane for each batch member.
+    """
+
+    def __init__(self, observed: Level, source: Level, modes: Modes, order: int, known: Known) -> None:
+        device = modes.device
+        self.grid, self.source, self.order, self.known = observed.grid.plane, source, order, known
+        self.lattice = Lattice(self.grid, modes)
+        self.points = lift(self.lattice.grid.points(device), len(modes.width))
+        self.observed = observed.planes.flatten(2)
+        tissue = self.lattice.gather(self.observed[:, 0])
+        self.strictness = tissue / (tissue.sum(dim=1, keepdim=True) + 1e-6) / observed.pixel**2
+        self.classes: Tensor | None = None
+        self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
+        self._edge = _edge(self.observed[:, :1])
+        self._neighbourhood = smoother(self.grid, [_NEIGHBOURHOOD * observed.pixel] * 2, device)
+        self._base_rates = self.observed.new_tensor(_BASE_RATES)[:, None]
+
+    def __call__(self, positions: Tensor) -> Pull:
+        warped, slopes, edges = self._sample(positions)
+        cover, detail = self.observed[:, :1], self.observed[:, 1:]
+        if self.classes is None:
+            self.classes = mixture.first_guess(cover, warped[:, :1])
+        shared, matched = (cover * warped[:, :1]) ** _SHARED_POWER, self.classes[:, MATCH, None]
+        weight = shared * matched
+        predicted, detail_slopes = contrast.predict(warped[:, 1:], slopes[:, :, 1:], detail, weight, self.order)
+        if _UNSHRINK:
+            detail_slopes = (
+                detail_slopes * ((weighted_mean(predicted.square(), weight) + 1e-2) ** (-_UNSHRINK / 2))[:, None]
+            )
+
+        # Channels that share their noise must not be counted twice.
+        factor = torch.linalg.cholesky_ex(_covariance(detail - predicted, weight))[0]
+        identity = torch.eye(factor.shape[-1], device=factor.device, dtype=factor.dtype)
+        whiten = torch.linalg.solve_triangular(factor, identity, upper=False)
+        noise = factor.diagonal(dim1=1, dim2=2)[..., None]
+        decorrelate = noise * whiten
+        residual = torch.cat([cover - warped[:, :1], decorrelate @ (detail - predicted)], dim=1)
+        slopes = torch.cat([slopes[:, :, :1], decorrelate[:, None] @ detail_slopes], dim=2)
+        cover_variance = weighted_mean(residual[:, :1].square(), edges * matched) + _LEAST_COVER_NOISE**2
+        variance = torch.cat([cover_variance, noise.square()], dim=1)
+        if self.known.sigma_m:
+            variance[:, 1:] = self.known.sigma_m**2
+
+        prior = along_axes(self.classes.unflatten(-1, self.grid.shape), self._neighbourhood).flatten(2)
+        seen = torch.cat([torch.ones_like(shared), (shared / detail.shape[1]).expand_as(predicted)], dim=1)
+        self.classes = mixture.posterior(
+            self.observed, residual, variance, seen, self.classes, prior + self._base_rates, self.known
+        )
+        self._last = warped[:, :1], detail - predicted, edges
+
+        weight = torch.cat([_OUTLINE_WEIGHT * edges, shared.expand_as(predicted)], dim=1) * self.classes[:, MATCH, None]
+        pull = slopes * (weight * (self._independence(residual, weight) / variance))[:, None]
+        force = (pull * residual[:, None]).sum(dim=2)
+        curvature = torch.stack([(row[:, None] * slopes).sum(dim=2) for row in pull.unbind(dim=1)], dim=1)
+        return Pull(self.lattice.gather(force), self.lattice.gather(curvature))
+
+    def _sample(self, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The source's channels and their slopes at each pixel, and where both sides have a natural edge."""
+        source, pixels = self.source, self.lattice.to_pixels(positions)
+        sampled = sample(source.with_slopes, source.grid, pixels).unflatten(1, (1 + source.grid.ndim, -1))
+        edges = (self._edge * _edge(sampled[:, 0, :1])).sqrt()
+        if self._cuts is not None:
+            # Two fields of view have like edges whatever the tissue does.
+            edges = edges * (1 - self._cuts[0] * sample(self._cuts[1][None, None], source.grid, pixels))
+        return sampled[:, 0], sampled[:, 1:], edges
+
+    def _independence(self, residual: Tensor, weight: Tensor) -> Tensor:
+        """Independent samples per pixel in each channel, judged by how fast its residual changes."""
+        image, mask = residual.unflatten(-1, self.grid.shape), weight.unflatten(-1, self.grid.shape)
+        roughness = (image.diff(dim=-1).square() * mask[..., 1:]).sum(dim=(2, 3))
+        roughness += (image.diff(dim=-2).square() * mask[..., 1:, :]).sum(dim=(2, 3))
+        roughness = (roughness + 1e-3) / ((residual.square() * weight).sum(dim=2) + 1e-3)
+        return (_GAIN / _PIXELS_PER_SAMPLE) * roughness[..., None]
+
+    def agreement(self) -> Agreement:
+        """The state of the match at the last call."""
+        source_cover, residual, edges = self._last
+        cover, detail = self.observed[:, :1], self.observed[:, 1:]
+        shared = cover * source_cover
+        information = (_log_volume(detail, shared.square()) - _log_volume(residual, shared.square())).clamp(min=0)
+        samples = shared.square().sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE
+        by_chance = 0.5 * detail.shape[1] * (len(self.source.channels) - 1) * self.order
+        closeness = torch.exp(-0.5 * ((cover - source_cover) / _OUTLINE_TOLERANCE).square().clamp(max=40))
+        return Agreement(
+            detail=(samples * information - by_chance).clamp(min=0),
+            outline=(edges.square() * closeness).sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE,
+            correlation=(1 - torch.exp(-2 * information / detail.shape[1])).sqrt(),
+            overlap=(shared.sum(dim=(1, 2)) / (cover.square().sum(dim=(1, 2)) + 1e-6)).clamp(max=1),
+        )

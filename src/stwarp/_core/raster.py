@@ -1,0 +1,69 @@
+"""Tissue as pixels, and rasterization of weighted points."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import torch
+from torch import Tensor
+
+from stwarp._core.grid import Grid
+
+
+@dataclass(frozen=True)
+class Raster:
+    """A section, or a volume as a pile of sections.
+
+    `tissue` (*shape) runs from 0 to 1. `values` (channel, *shape) is already multiplied by it, so that a ratio of
+    the two after blurring is a mean over tissue alone. The first `amounts` channels cannot be negative, and are
+    noisier where they are higher. `cuts` (*shape) marks edges made by the instrument and not by the tissue.
+    """
+
+    grid: Grid
+    tissue: Tensor
+    values: Tensor
+    amounts: int = 1
+    cuts: Tensor | None = None
+
+    def cropped(self, *ranges: slice) -> "Raster":
+        """The samples in one index range for each axis, x first."""
+        box = (..., *ranges[::-1])
+        cuts = None if self.cuts is None else self.cuts[box]
+        return Raster(self.grid.cropped(*ranges), self.tissue[box], self.values[box], self.amounts, cuts)
+
+    def trimmed(self) -> "Raster":
+        """A section without its empty margin."""
+        used = (self.tissue.any(dim=axis).nonzero()[:, 0].tolist() for axis in (0, 1))
+        return self.cropped(*(slice(indices[0], indices[-1] + 1) for indices in used))
+
+    def probes(self, count: int) -> Tensor:
+        """About `count` points spread evenly over a section's tissue, (n, 2)."""
+        stride = max(1, int((float(self.tissue.sum()) / count) ** 0.5))
+        rows, columns = (self.tissue[::stride, ::stride] > 0.5).nonzero().T * stride
+        device = self.tissue.device
+        return torch.stack([self.grid.axis(0, device)[columns], self.grid.axis(1, device)[rows]], dim=1)
+
+
+def splat(points: Tensor, grid: Grid, weights: Tensor | None = None) -> Tensor:
+    """Share each point's weights (n, channel) linearly among its nearest samples, giving (channel, *shape).
+
+    Followed by `smooth`, this is Gaussian rasterization in time linear in the points. Points off the grid are dropped.
+    """
+    channels = 1 if weights is None else weights.shape[1]
+    total = points.new_zeros(channels, grid.count)
+    origin, spacing, size = (points.new_tensor(values) for values in (grid.origin, grid.spacing, grid.size))
+    strides = [prod(grid.size[:axis]) for axis in range(grid.ndim)]
+    index = ((points - origin) / spacing).T.contiguous()
+    inside = ((index >= 0) & (index < size[:, None] - 1)).all(dim=0)
+    index = torch.where(inside, index, 0)
+    low = index.long()
+    shares = (1 - (index - low), index - low)
+    first = torch.stack([low[axis] * stride for axis, stride in enumerate(strides)]).sum(dim=0)
+    mass = inside[None].to(points.dtype) if weights is None else weights.T * inside
+    for corner in product((0, 1), repeat=grid.ndim):
+        share = mass
+        for axis, side in enumerate(corner):
+            share = share * shares[side][axis]
+        flat = first + sum(side * stride for side, stride in zip(corner, strides, strict=True))
+        total.scatter_add_(1, flat.expand(channels, -1), share)
+    return total.unflatten(1, grid.shape)

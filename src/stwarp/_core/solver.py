@@ -1,0 +1,112 @@
+"""Gauss-Newton steps on the matrix and the velocity together.
+
+The matrix and the velocity's mean over time take a full Gauss-Newton step. How the velocity varies over time
+hardly moves the end points, so that part takes a damped gradient step. Both vanish at the energy's minimum.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from stwarp._core.prior import Prior, factorise, likeliest
+from stwarp._core.term import Pull, Term
+from stwarp._core.warp import Linearised, Warp
+
+_SETTLED = 0.03  # of a pixel
+_MOMENTUM = 0.8
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`cost` is the prior's energy, and `factor` that of `factorise`, for each member of the batch."""
+
+    warp: Warp
+    prior: Prior
+    cost: Tensor
+    factor: Tensor
+
+    def uncertainty(self, points: Tensor) -> Tensor:
+        """Posterior standard deviation of each coordinate of the mapped points, (batch, n, ndim)."""
+        warp = self.warp
+        jacobian = Linearised(warp, points, self.prior.generators(warp.ndim, points.device)).jacobian()
+        jacobian = (warp.matrix[:, None, :-1, :-1] @ jacobian) * self.prior.deviations(warp.modes)
+        spread = torch.linalg.solve_triangular(self.factor, jacobian.flatten(1, 2).mT, upper=False)
+        return spread.norm(dim=1).unflatten(1, (-1, warp.ndim))
+
+
+class Step:
+    """The linear system of one step, for a pull on the points of `linearised`."""
+
+    def __init__(self, warp: Warp, linearised: Linearised, pull: Pull) -> None:
+        linear = warp.matrix[:, None, :-1, :-1]
+        force = pull.force @ linear[:, 0]
+        jacobian = linearised.jacobian()
+        self.warp, self.jacobian = warp, jacobian.flatten(1, 2)
+        self.hessian = self.jacobian.mT @ (linear.mT @ pull.curvature @ linear @ jacobian).flatten(1, 2)
+        self.descent = (force.flatten(1)[:, None] @ self.jacobian)[:, 0]
+        self.state = torch.cat([warp.motion, warp.coefficients.mean(dim=1).flatten(1)], dim=1)
+        self._by_time = linearised.work_by_time(force)
+
+    @property
+    def evidence(self) -> Tensor:
+        return self.descent + (self.hessian @ self.state[..., None])[..., 0]
+
+    def change(self, deviations: Tensor, factor: Tensor) -> Tensor:
+        whitened = deviations * self.descent - self.state / deviations
+        return deviations * torch.cholesky_solve(whitened[..., None], factor)[..., 0]
+
+    def shift(self, change: Tensor) -> Tensor:
+        """How far `change` moves each point, (batch, n, ndim)."""
+        return (self.jacobian @ change[..., None]).reshape(len(change), -1, self.warp.ndim)
+
+    def taken(self, change: Tensor, deviations: Tensor, generators: Tensor) -> Warp:
+        warp, linear = self.warp, len(generators)
+        times, *shape = warp.coefficients.shape[1:]
+        variance = deviations[linear:].reshape(shape).square()
+        damping = 1 + 0.1 * variance * self.hessian.diagonal(dim1=1, dim2=2)[:, linear:].reshape(-1, 1, *shape)
+        excess = variance * times * self._by_time - warp.coefficients
+        variation = (excess - excess.mean(dim=1, keepdim=True)) / damping
+        return Warp(
+            warp.matrix @ torch.linalg.matrix_exp(torch.einsum("bj,jde->bde", change[:, :linear], generators)),
+            warp.motion + change[:, :linear],
+            warp.coefficients + change[:, linear:].reshape(-1, 1, *shape) + variation,
+            warp.modes,
+        )
+
+
+def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt: bool = False) -> Fit:
+    """Minimise the prior's energy plus the terms', until the points settle or `steps` (at least 1) are taken.
+
+    With `adapt`, the prior is chosen from the data on the way. The terms are last called at the returned warp.
+    """
+    points = torch.cat([term.points for term in terms])
+    counts = [len(term.points) for term in terms]
+    strictness = torch.cat([term.strictness.expand(len(warp), -1) for term in terms], dim=1)[..., None]
+    generators, deviations = prior.generators(warp.ndim, points.device), prior.deviations(warp.modes)
+
+    def pull_at(positions: Tensor) -> Pull:
+        pulls = [term(part) for term, part in zip(terms, positions.split(counts, dim=1), strict=True)]
+        return Pull(torch.cat([p.force for p in pulls], dim=1), torch.cat([p.curvature for p in pulls], dim=1))
+
+    heading = points.new_zeros(())
+    for count in range(steps):
+        linearised = Linearised(warp, points, generators)
+        step = Step(warp, linearised, pull_at(linearised.positions))
+        if adapt and count % 2 == 0:
+            prior = likeliest(prior, warp.modes, step.hessian, step.evidence)
+            deviations = prior.deviations(warp.modes)
+        factor = factorise(step.hessian, deviations)
+        change = step.change(deviations, factor).nan_to_num(0, 0, 0)
+        shift = step.shift(change) * strictness.sqrt()
+        length = shift.norm(dim=(1, 2), keepdim=True) + 1e-12
+        # Noise inflates the curvature, so steps that keep their heading are too short.
+        turning = (shift / length * heading).sum(dim=(1, 2), keepdim=True).clamp(min=-0.4)
+        heading = shift / length
+        warp = step.taken(change * torch.minimum(1 + _MOMENTUM * turning, 1 / length)[:, 0], deviations, generators)
+        if float(length.max()) < _SETTLED:
+            break
+    pull_at(warp(points))
+    bending = (warp.coefficients.flatten(2) / deviations[len(generators) :]).square().sum(dim=2).mean(dim=1)
+    return Fit(warp, prior, 0.5 * (warp.motion.square().sum(dim=1) + bending), factor)

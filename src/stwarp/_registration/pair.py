@@ -1,0 +1,163 @@
+"""One section onto another."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import torch
+
+from stwarp._core.features import Level, level
+from stwarp._core.prior import Prior
+from stwarp._core.warp import Warp
+from stwarp._registration import guidance, verdict
+from stwarp._registration.contest import EVENNESS, Candidate, Round, contest, enter, leader, shortlist
+from stwarp._registration.options import Options, Pairs, full_turn
+from stwarp._registration.refine import ladder, refine, steps_of
+from stwarp._registration.search import Sweep, best_poses, search
+from stwarp._registration.section import Section
+from stwarp._values.quality import Quality
+from stwarp._values.steps import Linear
+from stwarp._values.transform import Transform
+
+_SEARCH_PIXELS = 28
+_ANGLES = 48
+_ENTRANTS = 10
+_ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
+_COARSEST, _FINEST = 40, 130
+_SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
+_LARGEST_RATIO = 6.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
+_CORNERS = np.array([[-0.4, -0.4], [-0.4, 0.4], [0.4, -0.4], [0.4, 0.4]])
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """The smaller section is the observed one, which is the user's target if `swapped`.
+
+    `scale` is the observed frame's unit in the source's frame.
+    """
+
+    observed: Section
+    source: Section
+    scale: float
+    swapped: bool
+    _levels: dict[tuple[float, float], tuple[Level, Level]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, moving: Section, fixed: Section, scale: float) -> "Pair":
+        return cls(fixed, moving, 1 / scale, True) if scale > 1.15 else cls(moving, fixed, scale, False)
+
+    @property
+    def size(self) -> float:
+        return 1 / self.scale if self.swapped else self.scale
+
+    def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
+        if (pixels, evenness) not in self._levels:
+            observed = level(self.observed.raster, 1 / pixels, evenness)
+            self._levels[pixels, evenness] = observed, level(self.source.raster, self.scale / pixels, evenness)
+        return self._levels[pixels, evenness]
+
+    def marks(self, matrix: np.ndarray) -> np.ndarray:
+        return Linear(np.linalg.inv(matrix) if self.swapped else matrix)(_CORNERS)
+
+
+def _same_units_scale(moving: Section, fixed: Section) -> float:
+    """The moving frame's unit in the fixed frame, if the units are as given or else alike."""
+    ratio = moving.um_per_unit / fixed.um_per_unit if moving.um_per_unit and fixed.um_per_unit else 1.0
+    return ratio * moving.unit / fixed.unit
+
+
+def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tuple[list[float], int]]:
+    """Scales to search and the channels to take as shared, from the likeliest on."""
+    stated = _same_units_scale(moving, fixed)
+    plausible = 1 / _LARGEST_RATIO < stated < _LARGEST_RATIO
+    if (moving.um_per_unit and fixed.um_per_unit) or options.model == "rigid":
+        if not plausible:
+            raise verdict.sizes_differ(stated, _LARGEST_RATIO)
+        likely, others = [stated], [stated / 1.18, stated * 1.18]
+    else:
+        likely = [stated] * plausible + [1.0] * int(abs(np.log(stated)) > 0.08)
+        others = [s for s in _SCALES.tolist() if abs(np.log(np.divide(likely, s))).min() > 0.06]
+    yield likely, options.shared
+    yield others, options.shared
+    if options.shared:
+        yield likely, 0
+
+
+def _sweep(pair: Pair, options: Options, shared: int) -> Sweep:
+    if options.angle is None:
+        return Sweep(full_turn(_ANGLES), options.mirrors, shared)
+    moving, fixed = (pair.source, pair.observed) if pair.swapped else (pair.observed, pair.source)
+    cos, sin = np.cos(np.radians(options.angle)), np.sin(np.radians(options.angle))
+    turn = np.array([[cos, -sin], [sin, cos]]) * [-1 if options.mirror else 1, 1]
+    linear = fixed.to_frame.matrix[:2, :2] @ turn @ np.linalg.inv(moving.to_frame.matrix[:2, :2])
+    x, y = (np.linalg.inv(linear) if pair.swapped else linear)[:, 0]
+    return Sweep(
+        float(np.arctan2(y, x)) + torch.linspace(-0.2, 0.2, 5, dtype=torch.float32), (bool(options.mirror),), shared
+    )
+
+
+def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candidate]:
+    """The finalists of a search that widens until one pose stands clear of the rest."""
+    finalists: list[Candidate] = []
+    for scales, shared in _attempts(moving, fixed, options):
+        entrants = []
+        for scale in scales:
+            pair = Pair.of(moving, fixed, scale)
+            found = search(*pair.levels(_SEARCH_PIXELS, EVENNESS), _sweep(pair, options, shared))
+            entrants += enter(pair, *best_poses(*found, _ENTRANTS // 2), options)
+        finalists += contest(shortlist(entrants, _ENTRANTS, 0.12), _ROUNDS, Prior(), options)
+        if verdict.is_plain(finalists):
+            break
+    return finalists
+
+
+def _reversed(pairs: Pairs | None, pair: Pair, warp: Warp) -> Pairs | None:
+    if pairs is None or not pair.swapped:
+        return pairs
+    linear = pair.source.to_frame.inverse.matrix @ warp.matrix[0].cpu().numpy() @ pair.observed.to_frame.matrix
+    return Pairs(pairs.target, pairs.source, pairs.tangents @ linear[:2, :2].T)
+
+
+def _given_pose(moving: Section, fixed: Section, start: Pairs, options: Options) -> tuple[Pair, Warp]:
+    scale = np.sqrt(fixed.to_frame(start.target).var(axis=0).sum() / moving.to_frame(start.source).var(axis=0).sum())
+    pair = Pair.of(moving, fixed, float(scale))
+    if pair.swapped:
+        start = Pairs(start.target, start.source, np.zeros_like(start.source))
+    term = guidance.anchors(start, pair.observed, pair.source.to_frame)
+    return pair, guidance.warp_through(term, pair.observed, "diffeomorphic", options, options.mirror)
+
+
+def align_pair(moving: Section, fixed: Section, options: Options) -> Transform:
+    """The map from the moving section's units to the fixed one's. Raises `AlignmentError` if none convinces."""
+    quality, coarsest = Quality(), _ROUNDS[0].pixels
+    if start := guidance.starting_pairs(moving, options):
+        pair, warp = _given_pose(moving, fixed, start, options)
+    else:
+        finalists = find_pose(moving, fixed, options.stage(0.0, 0.5))
+        quality = verdict.judge(finalists, options, verdict.PAIR)
+        best = leader(finalists)
+        assert isinstance(best.problem, Pair)
+        pair, warp, coarsest = best.problem, best.warp, _COARSEST
+
+    observed, source = pair.observed, pair.source
+    unit = moving.unit * (pair.scale if pair.swapped else 1)
+    warp = guidance.simplified(warp, observed, options, _same_units_scale(observed, source))
+    marked = _reversed(options.landmarks, pair, warp)
+    miss = options.settings.sigma_p and options.settings.sigma_p / unit
+    landmarks = marked and guidance.anchors(marked, observed, source.to_frame, miss)
+    finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
+    levels = ladder(coarsest, float(finest), options, unit)
+    fit, agreement = refine(pair, warp, options.prior(Prior(), unit), levels, options.stage(0.5, 1.0), landmarks)
+
+    chain = (observed.to_frame, *steps_of(fit.warp, options), source.to_frame.inverse)
+    determinant = float(fit.warp.matrix[0].det())
+    quality = replace(
+        quality,
+        correlation=float(agreement.correlation),
+        overlap=float(agreement.overlap),
+        mirrored=determinant < 0,
+        scale=abs(determinant) ** 0.5 * source.unit / observed.unit,
+        features=options.features,
+    )
+    transform = Transform(chain, quality, observed.footprint(), source.footprint())
+    return transform.inverse if pair.swapped else transform

@@ -1,0 +1,81 @@
+"""A section made ready for fitting: a raster in a frame of its own, free of the user's units and pose."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stwarp._core.grid import Grid, sample, smooth
+from stwarp._core.morphology import shrink
+from stwarp._core.raster import Raster
+from stwarp._values.steps import Footprint, Linear
+
+_STRAIGHT_LENGTH = 0.45  # of an edge, beyond which it is taken for the side of a field of view
+_CUT_WIDTH = 0.06
+_FOOTPRINT_PIXEL = 1 / 96
+
+
+@dataclass(frozen=True)
+class Section:
+    """In the frame, the tissue is centred and has an area of about 1.
+
+    `grain` is the finest blur, in the frame, at which the data still show more than sampling noise, and
+    `spacing` is the distance there between its points or pixels.
+    """
+
+    raster: Raster
+    to_frame: Linear
+    grain: float
+    spacing: float
+    um_per_unit: float | None = None
+
+    @property
+    def unit(self) -> float:
+        """The frame's unit of length, in the user's units."""
+        return float(abs(np.linalg.det(self.to_frame.matrix)) ** -0.5)
+
+    @property
+    def device(self) -> torch.device:
+        return self.raster.tissue.device
+
+    def framed(self, xy: np.ndarray) -> Tensor:
+        return torch.as_tensor(self.to_frame(xy), dtype=torch.float32, device=self.device)
+
+    def covers(self, points: Tensor) -> Tensor:
+        """Tissue cover, from 0 to 1, at (n, 2) in the frame."""
+        return sample(self.raster.tissue[None, None], self.raster.grid, points[None])[0, 0]
+
+    def with_values(self, values: Tensor, amounts: int) -> "Section":
+        return replace(self, raster=replace(self.raster, values=values, amounts=amounts))
+
+    def footprint(self) -> Footprint:
+        raster, margin = self.raster, 3 * _FOOTPRINT_PIXEL
+        grid = Grid.covering(np.subtract(raster.grid.origin, margin), np.add(raster.grid.end, margin), _FOOTPRINT_PIXEL)
+        # The outermost cells lie on the outline, and they too must count as inside.
+        cover = (2 * smooth(raster.tissue, raster.grid, _FOOTPRINT_PIXEL / 2, grid)).clamp(0, 1)
+        to_pixels = similarity(np.eye(2) / _FOOTPRINT_PIXEL, np.array(grid.origin))
+        return Footprint((255 * cover).round().byte().cpu().numpy(), to_pixels @ self.to_frame.matrix)
+
+
+def similarity(linear: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    """The matrix of x -> linear (x − centre)."""
+    return np.vstack([np.c_[linear, -linear @ centre], np.eye(len(centre) + 1)[-1]])
+
+
+def straight_edges(raster: Raster, roughness: float) -> Tensor | None:
+    """The tissue along any long straight side of its hull, or `None` if there is no such side."""
+    tissue, pixel = raster.tissue > 0.5, raster.grid.spacing[0]
+    padded = torch.nn.functional.pad(tissue, (1, 1, 1, 1))
+    points = raster.grid.points(tissue.device)
+    outline = points[(tissue & ~shrink(padded, 1)[1:-1, 1:-1]).flatten()]
+    angles = torch.arange(360, device=tissue.device, dtype=torch.float32).deg2rad()
+    normals = torch.stack([angles.cos(), angles.sin()])
+    heights = outline @ normals
+    tops = heights.amax(dim=0)
+    lengths = (heights > tops - roughness - pixel).sum(dim=0) * pixel
+    straight = lengths > _STRAIGHT_LENGTH
+    if not straight.any():
+        return None
+    near = (points @ normals[:, straight] > tops[straight] - _CUT_WIDTH).any(dim=1)
+    return raster.tissue * near.reshape(tissue.shape)

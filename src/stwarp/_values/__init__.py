@@ -1,0 +1,1 @@
+"""The small immutable values that users hold."""
