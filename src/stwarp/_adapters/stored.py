@@ -23,7 +23,6 @@ class Result:
     def write(self, adata: AnnData, copy: bool) -> AnnData | None:
         if copy:
             adata = adata.to_memory(copy=True) if adata.isbacked else adata.copy()
-        # obsm goes first: on a view, that assignment makes the object independent of its parent.
         for key, values in self.obsm.items():
             adata.obsm[key] = values
         for key, values in self.obs.items():
@@ -51,19 +50,18 @@ def _entry(adata: AnnData, key: str) -> Mapping[str, Any]:
     return entry if isinstance(entry, Mapping) else {}
 
 
-def by_row(adata: AnnData, sides: Sequence[Side], values: Sequence[np.ndarray | None], *shape: int) -> np.ndarray:
-    """One array over all rows from one for each section, with NaN where there is none."""
+def by_row(adata: AnnData, sides: Sequence[Side], values: Sequence[np.ndarray], *shape: int) -> np.ndarray:
+    """One array over all rows from one for each section. Rows that are in no section get NaN."""
     whole = np.full((adata.n_obs, *shape), np.nan)
     for side, part in zip(sides, values, strict=True):
-        if part is not None:
-            whole[slice(None) if side.rows is None else side.rows] = part
+        whole[slice(None) if side.rows is None else side.rows] = part
     return whole
 
 
 def to_record(
-    sides: Sequence[Side], transforms: Sequence[Transform | None], library_key: str | None = None, **notes: Any
+    sides: Sequence[Side], transforms: Sequence[Transform], library_key: str | None = None, **notes: Any
 ) -> dict[str, Any]:
-    entry = record.encode([transform and transform._parts for transform in transforms])
+    entry = record.encode([transform._parts for transform in transforms])
     entry |= {"spatial_key": sides[0].spatial_key, **notes}
     if library_key is not None:
         # Names are values and not keys, because a key cannot hold "/".
@@ -97,7 +95,4 @@ def library_of(adata: AnnData, entry: Mapping[str, Any], library_id: object) -> 
 
 def from_record(adata: AnnData, key: str | None, library_id: object) -> Transform:
     key, entry = find_record(adata, key)
-    index = library_of(adata, entry, library_id)
-    if reason := entry.get("refused", {}).get(str(index)):
-        raise KeyError(f"Section {str(entry['library_ids'][index])!r} has no transform. {reason}")
-    return Transform(*record.decode(entry, index, f"uns[{key!r}]"))
+    return Transform(*record.decode(entry, library_of(adata, entry, library_id), f"uns[{key!r}]"))

@@ -20,7 +20,8 @@ _LEAST_COVER_NOISE = 0.05
 _LEAST_DETAIL_VARIANCE = 0.02
 _OUTLINE_TOLERANCE = 0.15
 _NEIGHBOURHOOD = 2.0  # pixels over which a class makes itself more likely
-_BASE_RATES = (0.05, 0.01, 0.01)
+_BASE_RATE = 0.01
+_CENTRAL_RADIUS = 0.45
 _UNSHRINK = 0.0
 _SHARED_POWER = 1.0
 
@@ -33,6 +34,10 @@ class Agreement:
     outline: Tensor
     correlation: Tensor
     overlap: Tensor
+
+    @property
+    def strength(self) -> Tensor:
+        return self.detail + 1.3 * self.outline
 
 
 def _edge(cover: Tensor) -> Tensor:
@@ -69,7 +74,11 @@ class Match:
         self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
         self._edge = _edge(self.observed[:, :1])
         self._neighbourhood = smoother(self.grid, [_NEIGHBOURHOOD * observed.pixel] * 2, device)
-        self._base_rates = self.observed.new_tensor(_BASE_RATES)[:, None]
+        # Tears and streaks are likelier away from the middle.
+        central = torch.exp(-0.5 * (self.grid.points(device).norm(dim=1) / _CENTRAL_RADIUS).clamp(max=6).square())
+        self._base_rates = _BASE_RATE * torch.stack(
+            [1 + 8 * central, torch.ones_like(central), torch.ones_like(central)]
+        )
 
     def __call__(self, positions: Tensor) -> Pull:
         warped, slopes, edges = self._sample(positions)

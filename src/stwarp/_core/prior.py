@@ -20,12 +20,13 @@ _TRIAL_FACTOR = (1.6, 1.5)
 class Prior:
     """Lengths are in units of the square root of the observed tissue's area.
 
-    The first five fields are standard deviations of each kind of linear motion, and zero forbids it. `a` and `p`
+    The first six fields are standard deviations of each kind of linear motion, and zero forbids it. `a` and `p`
     are those of the penalty. Its weight σ is `sigma` if that is given, and is otherwise set so that the flow's
     expected root-mean-square gradient is `strain / stiffness`. Out of the plane it is `depth` times that.
     """
 
     shift: float = 1.0
+    level: float = 1.0
     turn: float = 1.0
     tilt: float = 0.1
     scale: float = 0.15
@@ -48,7 +49,7 @@ class Prior:
         """A basis of the affine motions, each one standard deviation long: (ndim (ndim + 1), ndim + 1, ndim + 1)."""
         unit = torch.eye(ndim + 1, dtype=torch.float32)
         entry = unit[:, None, :, None] * unit[None, :, None, :]
-        motions = [self.shift * entry[axis, ndim] for axis in range(ndim)]
+        motions = [(self.shift if axis < 2 else self.level) * entry[axis, ndim] for axis in range(ndim)]
         motions.append(self.scale * entry[range(ndim), range(ndim)].sum(dim=0))
         motions += [self.shear * (entry[axis, axis] - entry[0, 0]) for axis in range(1, ndim)]
         for i, j in combinations(range(ndim), 2):

@@ -6,6 +6,7 @@ hardly moves the end points, so that part takes a damped gradient step. Both van
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -36,18 +37,25 @@ class Fit:
         return spread.norm(dim=1).unflatten(1, (-1, warp.ndim))
 
 
+@dataclass(frozen=True)
 class Step:
-    """The linear system of one step, for a pull on the points of `linearised`."""
+    """The data terms' Hessian and descent direction at a warp. `by_time` splits the latter over the time steps."""
 
-    def __init__(self, warp: Warp, linearised: Linearised, pull: Pull) -> None:
-        linear = warp.matrix[:, None, :-1, :-1]
-        force = pull.force @ linear[:, 0]
-        jacobian = linearised.jacobian()
-        self.warp, self.jacobian = warp, jacobian.flatten(1, 2)
-        self.hessian = self.jacobian.mT @ (linear.mT @ pull.curvature @ linear @ jacobian).flatten(1, 2)
-        self.descent = (force.flatten(1)[:, None] @ self.jacobian)[:, 0]
-        self.state = torch.cat([warp.motion, warp.coefficients.mean(dim=1).flatten(1)], dim=1)
-        self._by_time = linearised.work_by_time(force)
+    warp: Warp
+    hessian: Tensor
+    descent: Tensor
+    by_time: Tensor
+    jacobian: Tensor | None = None
+
+    @classmethod
+    def under(cls, pull: Pull, warp: Warp, linearised: Linearised) -> Self:
+        linear, jacobian = warp.matrix[:, None, :-1, :-1], linearised.jacobian()
+        hessian = jacobian.flatten(1, 2).mT @ (linear.mT @ pull.curvature @ linear @ jacobian).flatten(1, 2)
+        return cls(warp, hessian, *linearised.work(pull.force @ linear[:, 0]), jacobian.flatten(1, 2))
+
+    @property
+    def state(self) -> Tensor:
+        return torch.cat([self.warp.motion, self.warp.coefficients.mean(dim=1).flatten(1)], dim=1)
 
     @property
     def evidence(self) -> Tensor:
@@ -55,10 +63,11 @@ class Step:
 
     def change(self, deviations: Tensor, factor: Tensor) -> Tensor:
         whitened = deviations * self.descent - self.state / deviations
-        return deviations * torch.cholesky_solve(whitened[..., None], factor)[..., 0]
+        return deviations * torch.cholesky_solve(whitened[..., None], factor)[..., 0].nan_to_num(0, 0, 0)
 
     def shift(self, change: Tensor) -> Tensor:
         """How far `change` moves each point, (batch, n, ndim)."""
+        assert self.jacobian is not None
         return (self.jacobian @ change[..., None]).reshape(len(change), -1, self.warp.ndim)
 
     def taken(self, change: Tensor, deviations: Tensor, generators: Tensor) -> Warp:
@@ -66,7 +75,7 @@ class Step:
         times, *shape = warp.coefficients.shape[1:]
         variance = deviations[linear:].reshape(shape).square()
         damping = 1 + 0.1 * variance * self.hessian.diagonal(dim1=1, dim2=2)[:, linear:].reshape(-1, 1, *shape)
-        excess = variance * times * self._by_time - warp.coefficients
+        excess = variance * times * self.by_time - warp.coefficients
         variation = (excess - excess.mean(dim=1, keepdim=True)) / damping
         return Warp(
             warp.matrix @ torch.linalg.matrix_exp(torch.einsum("bj,jde->bde", change[:, :linear], generators)),
@@ -93,12 +102,12 @@ def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt:
     heading = points.new_zeros(())
     for count in range(steps):
         linearised = Linearised(warp, points, generators)
-        step = Step(warp, linearised, pull_at(linearised.positions))
+        step = Step.under(pull_at(linearised.positions), warp, linearised)
         if adapt and count % 2 == 0:
             prior = likeliest(prior, warp.modes, step.hessian, step.evidence)
             deviations = prior.deviations(warp.modes)
         factor = factorise(step.hessian, deviations)
-        change = step.change(deviations, factor).nan_to_num(0, 0, 0)
+        change = step.change(deviations, factor)
         shift = step.shift(change) * strictness.sqrt()
         length = shift.norm(dim=(1, 2), keepdim=True) + 1e-12
         # Noise inflates the curvature, so steps that keep their heading are too short.

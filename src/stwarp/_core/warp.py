@@ -82,6 +82,7 @@ class Linearised:
         for time in reversed(range(times - 1)):
             carried.append(_product(_product(carried[-1], half_step[:, time + 1]), half_step[:, time]))
         self._carried = torch.stack(carried[::-1], dim=1) / times
+        self._first_half_step, self._linear = half_step[:, 0] * times, warp.matrix[:, None, :-1, :-1]
         self._basis = warp.modes.at(halfway)
 
     def jacobian(self) -> Tensor:
@@ -89,9 +90,15 @@ class Linearised:
         bending = self._carried.permute(0, 2, 3, 4, 1).flatten(2, 3) @ self._basis.transpose(1, 2)
         return torch.cat([self._motions, bending.reshape(*self._motions.shape[:3], -1)], dim=3)
 
-    def work_by_time(self, force: Tensor) -> Tensor:
-        """The derivative of Σ force · position with respect to the coefficients, (batch, time, ndim, mode)."""
-        return (self._carried * force[:, None, :, :, None]).sum(dim=3).mT @ self._basis
+    def stretch(self) -> Tensor:
+        """The derivative of the mapped positions with respect to the points, (batch, n, ndim, ndim)."""
+        return _product(self._linear, _product(self._carried[:, 0], self._first_half_step))
+
+    def work(self, force: Tensor) -> tuple[Tensor, Tensor]:
+        """Derivatives of Σ force · position: in the order of `jacobian`, and for each coefficient at each time."""
+        by_time = (self._carried * force[:, None, :, :, None]).sum(dim=3).mT @ self._basis
+        by_generator = (self._motions * force[..., None]).sum(dim=(1, 2))
+        return torch.cat([by_generator, by_time.sum(dim=1).flatten(1)], dim=1), by_time
 
 
 def joined(warps: list[Warp]) -> Warp:

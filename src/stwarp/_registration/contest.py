@@ -19,7 +19,6 @@ from stwarp._registration.options import Options
 from stwarp._registration.section import Section
 
 EVENNESS = 0.85  # while poses compete, so that one bold structure does not decide
-_OUTLINE_WEIGHT = 1.3
 _COST_WEIGHT = 0.8
 _UNRELATED = 0.2  # of the section's size, between poses that are not versions of each other
 _MIRROR_MARGIN = (1.2, 4.0)  # a factor and nats
@@ -119,9 +118,7 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
         match = Match(*problem.levels(this.pixels, EVENNESS, warp), warp.modes, 1, Known())
         fit = solve([match], warp, prior, this.steps)
         agreement = match.agreement()
-        strengths = (agreement.detail + _OUTLINE_WEIGHT * agreement.outline - _COST_WEIGHT * fit.cost).nan_to_num(
-            0, 0, 0
-        )
+        strengths = (agreement.strength - _COST_WEIGHT * fit.cost).nan_to_num(0, 0, 0)
         found = zip(group, fit.warp.matrix.cpu().numpy(), strengths.tolist(), agreement.detail.tolist(), strict=True)
         results += [
             replace(c, warp=fit.warp[i : i + 1], matrix=matrix.astype(float), strength=strength, detail=detail)

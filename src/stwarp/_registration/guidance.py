@@ -43,12 +43,26 @@ def procrustes(source: np.ndarray, target: np.ndarray, mirror: bool | None, scal
     return matrix
 
 
+def turns(
+    source_frame: np.ndarray, target_frame: np.ndarray, options: Options, count: int, backwards: bool = False
+) -> tuple[torch.Tensor, tuple[bool, ...]]:
+    """The angles between two frames that are worth searching, and with which mirrors: all, or those near the user's."""
+    if options.angle is None:
+        mirrors = (False, True) if options.mirror is None else (options.mirror,)
+        return torch.arange(count, dtype=torch.float32) * (2 * np.pi / count), mirrors
+    cos, sin = np.cos(np.radians(options.angle)), np.sin(np.radians(options.angle))
+    turn = np.array([[cos, -sin], [sin, cos]]) * [-1 if options.mirror else 1, 1]
+    linear = target_frame[:2, :2] @ turn @ np.linalg.inv(source_frame[:2, :2])
+    x, y = (np.linalg.inv(linear) if backwards else linear)[:, 0]
+    return float(np.arctan2(y, x)) + torch.linspace(-0.2, 0.2, 5, dtype=torch.float32), (bool(options.mirror),)
+
+
 def starting_pairs(section: Section, options: Options) -> Pairs | None:
     """Matched points that say where the fit starts, if the user has said."""
     start = options.start or options.landmarks
     if start is None or isinstance(start, Pairs):
         return start
-    xy = section.to_frame.inverse(section.raster.probes(200).cpu().numpy())
+    xy = section.spread_points()
     target = start(xy)
     return Pairs(xy, target, np.zeros_like(target))
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
 
 from stwarp._core.mixture import Known
 from stwarp._core.prior import Model, Prior
@@ -47,10 +46,6 @@ class Options:
         means = tuple(given.background_mean), tuple(given.artifact_mean)
         return Known(given.sigma_m, given.sigma_b, given.sigma_a, *means)
 
-    @property
-    def mirrors(self) -> tuple[bool, ...]:
-        return (False, True) if self.mirror is None else (self.mirror,)
-
     def prior(self, usual: Prior, unit: float) -> Prior:
         """The prior of the last fits, in a frame whose unit is `unit` of the source's units."""
         given = self.settings
@@ -61,7 +56,3 @@ class Options:
     def stage(self, begin: float, end: float) -> "Options":
         """The same options, for work that takes this part of the progress bar."""
         return replace(self, progress=lambda done: self.progress(begin + (end - begin) * done))
-
-
-def full_turn(count: int) -> torch.Tensor:
-    return torch.arange(count, dtype=torch.float32) * (2 * torch.pi / count)

@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import torch
 
 from stwarp._core.features import Level, level
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
 from stwarp._registration.contest import EVENNESS, Candidate, Round, contest, enter, leader, shortlist
-from stwarp._registration.options import Options, Pairs, full_turn
+from stwarp._registration.options import Options, Pairs
 from stwarp._registration.refine import ladder, refine, steps_of
 from stwarp._registration.search import Sweep, best_poses, search
 from stwarp._registration.section import Section
@@ -72,7 +71,7 @@ def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tup
     plausible = 1 / _LARGEST_RATIO < stated < _LARGEST_RATIO
     if (moving.um_per_unit and fixed.um_per_unit) or options.model == "rigid":
         if not plausible:
-            raise verdict.sizes_differ(stated, _LARGEST_RATIO)
+            raise verdict.sizes_differ(stated, (1 / _LARGEST_RATIO, _LARGEST_RATIO))
         likely, others = [stated], [stated / 1.18, stated * 1.18]
     else:
         likely = [stated] * plausible + [1.0] * int(abs(np.log(stated)) > 0.08)
@@ -83,19 +82,6 @@ def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tup
         yield likely, 0
 
 
-def _sweep(pair: Pair, options: Options, shared: int) -> Sweep:
-    if options.angle is None:
-        return Sweep(full_turn(_ANGLES), options.mirrors, shared)
-    moving, fixed = (pair.source, pair.observed) if pair.swapped else (pair.observed, pair.source)
-    cos, sin = np.cos(np.radians(options.angle)), np.sin(np.radians(options.angle))
-    turn = np.array([[cos, -sin], [sin, cos]]) * [-1 if options.mirror else 1, 1]
-    linear = fixed.to_frame.matrix[:2, :2] @ turn @ np.linalg.inv(moving.to_frame.matrix[:2, :2])
-    x, y = (np.linalg.inv(linear) if pair.swapped else linear)[:, 0]
-    return Sweep(
-        float(np.arctan2(y, x)) + torch.linspace(-0.2, 0.2, 5, dtype=torch.float32), (bool(options.mirror),), shared
-    )
-
-
 def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candidate]:
     """The finalists of a search that widens until one pose stands clear of the rest."""
     finalists: list[Candidate] = []
@@ -103,7 +89,8 @@ def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candida
         entrants = []
         for scale in scales:
             pair = Pair.of(moving, fixed, scale)
-            found = search(*pair.levels(_SEARCH_PIXELS, EVENNESS), _sweep(pair, options, shared))
+            turns = guidance.turns(moving.to_frame.matrix, fixed.to_frame.matrix, options, _ANGLES, pair.swapped)
+            found = search(*pair.levels(_SEARCH_PIXELS, EVENNESS), Sweep(*turns, shared))
             entrants += enter(pair, *best_poses(*found, _ENTRANTS // 2), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.12), _ROUNDS, Prior(), options)
         if verdict.is_plain(finalists):

@@ -10,6 +10,7 @@ from torch.nn import functional
 from stwarp._core.grid import Grid, slopes, smooth
 from stwarp._core.morphology import grow, shrink
 from stwarp._core.raster import Raster
+from stwarp._errors import UnusableSection
 from stwarp._registration.section import Section, similarity, straight_edges
 from stwarp._values.image import Image
 from stwarp._values.steps import Linear
@@ -90,19 +91,21 @@ def from_image(
     shape, spacing = np.array(image.array.shape[:2]), np.array(image.spacing[::-1])
     rows, columns = np.ceil((shape * spacing).max() / _SIDE / spacing).astype(int).tolist()
     if min(shape // (rows, columns)) < _FEWEST_PIXELS:
-        raise ValueError(f"The image of {name} is {shape[0]} × {shape[1]} pixels, which is too small or thin to align.")
+        raise UnusableSection(
+            f"The image of {name} is {shape[0]} × {shape[1]} pixels, which is too small or thin to align."
+        )
     pixels, usable = _without_alpha(_block_means(image.array, (rows, columns), device))
     if mask is not None:
         usable &= _block_means(mask, (rows, columns), device)[0] > 0.99
     if usable.sum() < _FEWEST_PIXELS**2 or not pixels[:, usable].std(dim=1).any():
-        raise ValueError(f"The image of {name} is blank, or all of it is masked.")
+        raise UnusableSection(f"The image of {name} is blank, or all of it is masked.")
 
     unit_grid = Grid((0.0, 0.0), (1.0, 1.0), tuple(usable.shape[::-1]))
     stain, usable = _stain(pixels, usable, unit_grid)
     amount = stain.mean(dim=0)
     tissue = _tissue(amount, usable, unit_grid)
     if tissue.sum() < _FEWEST_PIXELS**2:
-        raise ValueError(f"No tissue stands out from the background in the image of {name}.")
+        raise UnusableSection(f"No tissue stands out from the background in the image of {name}.")
     amount = amount.clamp(min=0)
     values = torch.cat([amount[None], _colours(stain, amount, tissue)]) * tissue / amount[tissue].mean()
 

@@ -1,176 +1,191 @@
 """One section into an atlas."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from stwarp._core.features import Level, level
-from stwarp._core.grid import move, sample
+from stwarp._core.grid import Grid, lift, sample
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
-from stwarp._registration.contest import EVENNESS, Candidate, Round, contest, enter, leader, shortlist
-from stwarp._registration.options import Options, full_turn
+from stwarp._registration.contest import Candidate, Round, contest, enter, leader, shortlist
+from stwarp._registration.cut import Cut
+from stwarp._registration.options import Options, Pairs
 from stwarp._registration.refine import ladder, refine, steps_of
-from stwarp._registration.search import Sweep, best_poses, search
+from stwarp._registration.search import Sweep, best_poses
 from stwarp._registration.section import Section
 from stwarp._registration.volume import AXES, Pile, Plane, Volume
 from stwarp._values.quality import Quality
-from stwarp._values.steps import Linear
+from stwarp._values.steps import Linear, Step
 from stwarp._values.transform import Transform
 
-_PRIOR = Prior(scale=0.1, a=0.22, strain=0.15)
-_SEARCH_PIXELS = 28
-_FINEST_SEARCH = 1 / 50  # of the atlas's size
+PRIOR = Prior(scale=0.1, a=0.22, strain=0.1)
+EVENNESS = 0.5
+
 _ANGLES = 40
 _ENTRANTS = 48
 _ROUNDS = (Round(28, 16, 6, keep=16), Round(44, 32, 6, keep=6), Round(66, 48, 6, keep=4))
-_FINEST = 130
-_EVENNESS = 0.5
-_SHRINKAGE = (0.97, 1.1)  # atlas µm for each µm of a section
+_COARSEST, _FINEST = 90, 130
+_SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
-_TILTS = ((0.0, 0.0),)
-_STRETCH = 1.0
-_PRIOR_WEIGHT = 0.001  # of the section's area
-_LEARN = 2
-_ADAPT = False
+_SIZE_RANGE = (1 / 8, 2.0)
 _PLAIN_LEAD = 1.4
-_MOST_LEARNT = 4  # channels
-_CORNERS = np.array([[-0.35, -0.35, 0], [-0.35, 0.35, 0], [0.35, -0.35, 0], [0.35, 0.35, 0]])
+_LEARNING_ROUNDS = 2
+_ADAPT = False
 
 
 @dataclass(frozen=True)
 class Where:
-    """What the user knows of the cut: its possible planes, the range of its level in µm, and its side."""
+    """The atlas, and what the user knows of the cut: its possible planes, its range of levels in µm, and its side.
 
+    `table` (channel, region code) paints the atlas with channels that follow the section's first.
+    """
+
+    volume: Volume
     planes: tuple[Plane, ...] = tuple(AXES)
     levels: tuple[float, float] | None = None
     hemisphere: str | None = None
+    table: np.ndarray | None = None
+
+    def pile(self, plane: Plane, device: torch.device) -> Pile:
+        pile = self.volume.pile(plane, device)
+        return pile if self.table is None else replace(pile, table=pile.raster.tissue.new_tensor(self.table))
 
 
-@dataclass(frozen=True, eq=False)
-class Cut:
-    """A section against the planes of one direction. `size` is the section's unit in µm of the atlas.
+@dataclass(frozen=True)
+class Placed:
+    """A transform into the atlas, with the posterior standard deviation of (AP, DV, ML) on a grid in the frame."""
 
-    `table` (channel, region) holds further source channels, the first `amounts` of which are amounts.
-    """
+    transform: Transform
+    doubt: torch.Tensor | None = None
+    grid: Grid | None = None
 
-    observed: Section
-    pile: Pile
-    size: float
-    midline: float | None
-    table: Tensor | None = None
-    amounts: int = 0
+    def doubt_at(self, xy: np.ndarray) -> np.ndarray:
+        """In µm, (n, 3)."""
+        if self.doubt is None or self.grid is None:
+            return np.zeros((len(xy), 3))
+        framed = self.doubt.new_tensor(np.nan_to_num(self.transform._steps[0](xy))[None, :, :2])
+        return sample(self.doubt[None], self.grid, framed, "border")[0].T.numpy()
 
-    def source_level(self, sigma: float, evenness: float, span: Sequence[float] | None) -> Level:
-        pile = self.pile.between(*span) if span else self.pile
-        return level(pile.raster if self.table is None else pile.painted(self.table, self.amounts), sigma, evenness)
 
-    def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
-        sigma, span = max(self.size / pixels, min(self.pile.raster.grid.spacing)), None
-        if near is not None:
-            depths = near(self.observed.raster.probes(100))[..., 2]
-            span = float(depths.min()) - 8 * sigma, float(depths.max()) + 8 * sigma
-        return level(self.observed.raster, sigma / self.size, evenness), self.source_level(sigma, evenness, span)
-
-    def marks(self, matrix: np.ndarray) -> np.ndarray:
-        marks = self.pile.to_atlas(Linear(matrix)(_CORNERS))
-        if self.midline is not None and marks[:, 2].mean() > self.midline + 0.1 * self.size:
-            marks[:, 2] = 2 * self.midline - marks[:, 2]
-        return marks
+def refusal(reason: str, ndim: int) -> Transform:
+    """Stands for a section that could not be fitted, among others that could. It maps everything to NaN."""
+    return Transform((Linear(np.full((ndim + 1, 3), np.nan)),), Quality(refused=reason))
 
 
 def _sizes(section: Section, pile: Pile, options: Options) -> list[float]:
     if not section.um_per_unit and options.model != "rigid":
         return (pile.size * _SHARES).tolist()
     size = section.unit * (section.um_per_unit or 1.0)
-    if not 1 / 8 < size / pile.size < 2:
-        raise verdict.sizes_differ(size / pile.size, 2 if size > pile.size else 8)
+    if not _SIZE_RANGE[0] < size / pile.size < _SIZE_RANGE[1]:
+        raise verdict.sizes_differ(size / pile.size, _SIZE_RANGE)
     return [size * factor for factor in _SHRINKAGE]
 
 
-def scan(cut: Cut, where: Where, options: Options) -> Iterator[tuple[Tensor, Tensor]]:
-    """`search` over the atlas's planes, for each tilt."""
-    sigma, pile, span = max(cut.size / _SEARCH_PIXELS, _FINEST_SEARCH * cut.pile.size), cut.pile, where.levels
-    # In a symmetric atlas a mirror image is the same cut on the other side.
-    mirrors = (False,) if cut.midline is not None else options.mirrors
-    observed, source = level(cut.observed.raster, sigma / cut.size, EVENNESS), cut.source_level(sigma, EVENNESS, None)
-    middle = np.add(pile.raster.grid.origin, pile.raster.grid.end) / 2
-    grid = source.grid
-    if span is not None:
-        first, last = np.clip((np.array(span) - grid.origin[2]) / grid.spacing[2], 0, grid.size[2] - 1)
-        grid = grid.cropped(slice(None), slice(None), slice(int(first), int(last) + 2))
-    for tilt in _TILTS:
-        shear = np.eye(4)
-        shear[2, :2], shear[2, 3] = tilt, -np.dot(tilt, middle[:2])
-        shear[1, 1] = _STRETCH
-        shear[1, 3] = (1 - _STRETCH) * middle[1]
-        matrix = source.channels.new_tensor(shear)
-        tilted = sample(source.channels[None], source.grid, move(matrix, grid.points(matrix.device))[None])
-        sweep = Sweep(full_turn(_ANGLES), mirrors, options.shared)
-        scores, matrices = search(observed, Level(grid, tilted[0].unflatten(1, grid.shape)), sweep)
-        yield scores, matrix @ matrices
-
-
-def find_cut(section: Section, volume: Volume, where: Where, options: Options, table: Tensor | None) -> list[Candidate]:
+def find_cut(section: Section, where: Where, options: Options) -> list[Candidate]:
     """The finalists of a search that tries further planes until one cut stands clear of the rest."""
     finalists: list[Candidate] = []
     for plane in where.planes:
-        pile, entrants = volume.pile(plane, section.device), []
+        pile, entrants, span = where.pile(plane, section.device), [], where.levels
+        angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, _ANGLES)
+        if where.volume.midline is not None and plane == "sagittal":
+            span = span or (0.0, where.volume.midline)
+        elif where.volume.midline is not None:
+            mirrors = mirrors[:1]  # a mirror image is the same cut on the other side
         for size in _sizes(section, pile, options):
-            cut = Cut(section, pile, size, volume.midline, table)
-            for found in scan(cut, where, options):
-                entrants += enter(cut, *best_poses(*found, 2 * _ENTRANTS), options)
-        finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _PRIOR, options)
+            cut = Cut(section, pile, size)
+            for found in cut.scan(Sweep(angles, mirrors, options.shared), span):
+                entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
+        finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, PRIOR, options)
         if verdict.is_plain(finalists, _PLAIN_LEAD):
             break
     return finalists
 
 
-def _learnt(cut: Cut, warp: Warp, volume: Volume) -> Cut:
-    """The cut with each region painted as the section shows it, where the section shows enough of it."""
-    raster = cut.observed.raster
-    inside = raster.tissue.flatten() > 0.5
-    codes = cut.pile.codes_at(warp(raster.grid.points(warp.matrix.device)[inside])[0]).long()
-    values = raster.values[:_MOST_LEARNT].flatten(1)[:, inside]
-    # A region seen in few pixels falls back on what the reference predicts for it.
-    design = values.new_tensor(np.sqrt(volume.region_means / volume.region_means.mean()))
-    centred = design[codes] - design[codes].mean()
-    slope = values @ centred / (centred.square().sum() + 1e-6)
-    expected = values.mean(dim=1, keepdim=True) + slope[:, None] * (design - design[codes].mean())
-    weight = _PRIOR_WEIGHT * len(codes)
-    table = (weight * expected).index_add(1, codes, values) / (weight + codes.bincount(minlength=len(design)))
-    table = table if cut.table is None else torch.cat([table, cut.table])
-    return replace(cut, table=table, amounts=min(raster.amounts, _MOST_LEARNT))
+def _given_cut(section: Section, start: Pairs, where: Where, options: Options) -> tuple[Pile, Warp]:
+    normal = np.linalg.svd(start.target - start.target.mean(axis=0), full_matrices=False)[2][2]
+    pile = where.pile(max(where.planes, key=lambda plane: abs(normal[AXES[plane][2]])), section.device)
+    term = guidance.anchors(start, section, pile.to_atlas.inverse)
+    return pile, guidance.warp_through(term, section, "diffeomorphic", options, None)
 
 
-def place_section(
-    section: Section, volume: Volume, where: Where, options: Options, table: Tensor | None = None
-) -> Transform:
-    finalists = find_cut(section, volume, where, options.stage(0.0, 0.6), table)
-    quality = verdict.judge(finalists, options, verdict.ATLAS)
-    best = leader(finalists)
-    assert isinstance(best.problem, Cut)
-    cut, warp = best.problem, best.warp
-    cut = replace(cut, size=float(warp.matrix[0].det().abs()) ** (1 / 3))
-    finest = min(_FINEST, max(1.5 / section.grain, 66))
-    levels = ladder(min(90, finest), finest, options, section.unit)
-    prior = options.prior(_PRIOR, section.unit)
-    fit, agreement = refine(cut, warp, prior, levels, options.stage(0.6, 0.8), evenness=_EVENNESS, adapt=_ADAPT)
-    for _ in range(_LEARN):
-        fit, _ = refine(
-            _learnt(cut, fit.warp, volume), fit.warp, fit.prior, levels[-1:], options, evenness=_EVENNESS, adapt=_ADAPT
-        )
-    embed = Linear(np.insert(section.to_frame.matrix, 2, 0, axis=0))
+def side_of(positions: np.ndarray, where: Where, is_known: bool) -> tuple[list[Step], str]:
+    """The reflection, if one is needed, that brings these atlas positions to the user's hemisphere; and their side."""
+    midline = where.volume.midline
+    lateral = positions[:, 2] - (where.volume.middle if midline is None else midline)
+    right = np.mean(lateral > 0)
+    if 0.3 < right < 0.7:
+        return [], "both"
+    found = "right" if right > 0.5 else "left"
+    if midline is None or is_known or found == where.hemisphere:
+        return [], found
+    if where.hemisphere is None:
+        return [], "unknown"
+    reflection = np.diag([1.0, 1.0, -1.0, 1.0])
+    reflection[2, 3] = 2 * midline
+    return [Linear(reflection)], where.hemisphere
+
+
+def described(steps: Sequence[Step], section: Section, plane: Plane, quality: Quality) -> Transform:
+    """The transform of these steps, with its quality completed by the plane that it puts the section on."""
+    xy = section.spread_points()
+    positions = Transform(tuple(steps)).apply(xy)[:, AXES[plane]]
+    linear = np.linalg.lstsq(xy - xy.mean(axis=0), positions - positions.mean(axis=0), rcond=None)[0]
+    normal = np.cross(*linear)
+    about_vertical, about_horizontal = np.degrees(np.arctan(-normal[:2] / normal[2])).tolist()
     quality = replace(
         quality,
-        plane=cut.pile.plane,
+        mirrored=bool(normal[2] < 0),
+        scale=float(np.linalg.norm(normal) ** 0.5),
+        plane=plane,
+        level=float(positions[:, 2].mean()),
+        tilt=(about_vertical, about_horizontal),
+    )
+    return Transform(tuple(steps), quality, section.footprint())
+
+
+def _runners_up(finalists: Sequence[Candidate]) -> tuple[tuple[float, float], ...]:
+    best = leader(finalists)
+    others = [c for c in shortlist(finalists, 4, 0.04) if c.distance(best) > 0.04]
+    return tuple((float(c.matrix[2, 3]), c.strength) for c in sorted(others, key=lambda c: -c.strength))
+
+
+def place_section(section: Section, where: Where, options: Options) -> Placed:
+    """Raises `AlignmentError` if no cut convinces."""
+    quality, coarsest = Quality(), _ROUNDS[0].pixels
+    if start := guidance.starting_pairs(section, options):
+        pile, warp = _given_cut(section, start, where, options)
+    else:
+        finalists = find_cut(section, where, options.stage(0.0, 0.6))
+        quality = replace(verdict.judge(finalists, options, verdict.ATLAS), runners_up=_runners_up(finalists))
+        best = leader(finalists)
+        assert isinstance(best.problem, Cut)
+        pile, warp, coarsest = best.problem.pile, best.warp, _COARSEST
+
+    warp = guidance.simplified(warp, section, options, section.unit * (section.um_per_unit or 1.0))
+    cut = Cut(section, pile, float(warp.matrix[0].det().abs()) ** (1 / 3))
+    miss = options.settings.sigma_p and options.settings.sigma_p / section.unit
+    landmarks = options.landmarks and guidance.anchors(options.landmarks, section, pile.to_atlas.inverse, miss)
+    finest = float(np.clip(1.8 / section.grain, _ROUNDS[-1].pixels, _FINEST))
+    levels = ladder(min(coarsest, finest), finest, options, section.unit)
+    prior, later = options.prior(PRIOR, section.unit), options.stage(0.6, 1.0)
+    fit, agreement = refine(cut, warp, prior, levels, later, landmarks, evenness=EVENNESS, adapt=_ADAPT)
+    for _ in range(0 if options.alone else _LEARNING_ROUNDS):
+        fit, _ = refine(
+            cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, evenness=EVENNESS, adapt=_ADAPT
+        )
+
+    steps = [section.to_frame.then(Linear.onto_plane()), *steps_of(fit.warp, options), pile.to_atlas]
+    reflection, side = side_of(Transform(tuple(steps)).apply(section.spread_points()), where, start is not None)
+    quality = replace(
+        quality,
         correlation=float(agreement.correlation),
         overlap=float(agreement.overlap),
-        scale=cut.size / section.unit,
-        level=best.detail,
+        features=options.features,
+        hemisphere=side,
     )
-    return Transform((embed, *steps_of(fit.warp, options), cut.pile.to_atlas), quality, section.footprint())
+    grid = section.raster.grid.resized((10, 10))
+    doubt = fit.uncertainty(lift(grid.points(section.device), 3))[0].T.cpu()[np.argsort(AXES[pile.plane])]
+    return Placed(described([*steps, *reflection], section, pile.plane, quality), doubt.unflatten(1, grid.shape), grid)

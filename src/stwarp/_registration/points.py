@@ -12,6 +12,7 @@ from torch import Tensor
 from stwarp._core.grid import Grid, smooth
 from stwarp._core.morphology import disc_sum, grow, shrink
 from stwarp._core.raster import Raster, splat
+from stwarp._errors import UnusableSection
 from stwarp._registration.section import Section, similarity, straight_edges
 from stwarp._values.steps import Linear
 
@@ -60,7 +61,7 @@ def _frame(xy: np.ndarray, name: str) -> tuple[Linear, np.ndarray, float]:
     radius = float(np.median(distances))
     near = (surveyed - centre)[distances < _WINDOW * radius] / max(radius, 1e-300)
     if len(near) < 3 or np.linalg.eigvalsh(np.cov(near.T))[0] < 1e-4:
-        raise ValueError(f"The points of {name} lie on a line or on one spot, so they outline no tissue.")
+        raise UnusableSection(f"The points of {name} lie on a line or on one spot, so they outline no tissue.")
     window = Grid.covering((-_WINDOW, -_WINDOW), (_WINDOW, _WINDOW), _WINDOW_PIXEL)
     counts = splat(torch.tensor(near, dtype=torch.float32), window)[0]
     density = smooth(counts, window, max(_WINDOW_PIXEL, 4 / len(near) ** 0.5))
@@ -101,7 +102,9 @@ def from_points(
 ) -> Section:
     """A section whose one channel is the weighted density of the finite positions `xy`, with a mean of 1."""
     if len(xy) < FEWEST_POINTS:
-        raise ValueError(f"There are {len(xy)} usable positions in {name}; a section needs at least {FEWEST_POINTS}.")
+        raise UnusableSection(
+            f"There are {len(xy)} usable positions in {name}; a section needs at least {FEWEST_POINTS}."
+        )
     to_frame, half, spacing = _frame(xy, name)
     pixel = max(float(np.clip(spacing / 2, *_PIXEL_RANGE)), half.max() / 1000)
     reach = max(_CLOSING * spacing, 3 * pixel)
@@ -112,7 +115,7 @@ def from_points(
     counts = counts * (nearby > max(2.5, _CROWD * _usual(nearby, counts)))
     tissue = shrink(grow(counts > 0.24, reach / pixel), (reach - _RIM * spacing) / pixel).float()
     if not tissue.any():
-        raise ValueError(f"The points of {name} are too scattered to outline any tissue.")
+        raise UnusableSection(f"The points of {name} are too scattered to outline any tissue.")
     if weights is not None:
         counts = rasterize(xy, to_frame, grid, device, lambda rows: weights[rows, None])[0]
     counts = counts * tissue

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stwarp._core.grid import Grid, sample, smooth
+from stwarp._core.grid import Grid, smooth
 from stwarp._core.morphology import shrink
 from stwarp._core.raster import Raster
 from stwarp._values.steps import Footprint, Linear
@@ -39,12 +39,9 @@ class Section:
     def device(self) -> torch.device:
         return self.raster.tissue.device
 
-    def framed(self, xy: np.ndarray) -> Tensor:
-        return torch.as_tensor(self.to_frame(xy), dtype=torch.float32, device=self.device)
-
-    def covers(self, points: Tensor) -> Tensor:
-        """Tissue cover, from 0 to 1, at (n, 2) in the frame."""
-        return sample(self.raster.tissue[None, None], self.raster.grid, points[None])[0, 0]
+    def spread_points(self, count: int = 200) -> np.ndarray:
+        """About `count` positions spread evenly over the tissue, in the user's units."""
+        return self.to_frame.inverse(self.raster.probes(count).cpu().numpy())
 
     def with_values(self, values: Tensor, amounts: int) -> "Section":
         return replace(self, raster=replace(self.raster, values=values, amounts=amounts))

@@ -45,6 +45,15 @@ def is_plain(finalists: Sequence[Candidate], lead: float = _PLAIN_LEAD) -> bool:
     return _lead(finalists) >= lead
 
 
+def convinces(finalists: Sequence[Candidate], bar: Bar) -> bool:
+    return leader(finalists).strength >= bar.strength and _lead(finalists) >= bar.lead
+
+
+def against_section_in_stack(quality: Quality) -> str | None:
+    """Why a section does not belong where its stack puts it, if it does not."""
+    return None
+
+
 def judge(finalists: Sequence[Candidate], options: Options, bar: Bar) -> Quality:
     """The leader's standing. Raises unless it clears the bar or the user has vouched for its angle."""
     strength, lead = leader(finalists).strength, _lead(finalists)
@@ -59,8 +68,8 @@ def judge(finalists: Sequence[Candidate], options: Options, bar: Bar) -> Quality
     return Quality(strength=strength, lead=lead)
 
 
-def sizes_differ(ratio: float, limit: float) -> AlignmentError:
+def sizes_differ(ratio: float, limits: tuple[float, float]) -> AlignmentError:
     return AlignmentError(
-        f"In the units given, one side is {max(ratio, 1 / ratio):.3g} times as wide as the other, and at most "
-        f"{limit:g} can be searched. Check `um_per_unit`, and note that a rigid `model` cannot change the scale."
+        f"In the units given, the section is {ratio:.3g} times as wide as its reference, and only {limits[0]:.2g} to "
+        f"{limits[1]:.2g} can be searched. Check `um_per_unit`, and note that a rigid `model` cannot change the scale."
     )

@@ -1,6 +1,6 @@
 """An atlas made ready for fitting: a pile of planes that can be cut near any level."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -20,17 +20,19 @@ AXES: dict[Plane, tuple[int, int, int]] = {"coronal": (2, 1, 0), "sagittal": (0,
 
 @dataclass(frozen=True, eq=False)
 class Pile:
-    """The atlas as planes of one direction, in µm. `codes` numbers each voxel's region, from 0 for outside."""
+    """The atlas as planes of one direction, in µm. `codes` numbers each voxel's region, from 0 for outside.
 
+    `size` is the square root of the largest plane's area. `table` (channel, code) holds further channels, of
+    which the first `amounts` are amounts.
+    """
+
+    volume: "Volume"
     plane: Plane
     raster: Raster
     codes: Tensor
-
-    @cached_property
-    def size(self) -> float:
-        """The square root of the largest plane's area."""
-        spacing = self.raster.grid.spacing
-        return (float(self.raster.tissue.sum(dim=(1, 2)).max()) * spacing[0] * spacing[1]) ** 0.5
+    size: float
+    table: Tensor | None = None
+    amounts: int = 0
 
     @cached_property
     def to_atlas(self) -> Linear:
@@ -41,13 +43,15 @@ class Pile:
         grid = self.raster.grid
         first, last = ((np.array([low, high]) - grid.origin[2]) / grid.spacing[2]).clip(0, grid.size[2] - 2)
         planes = slice(int(first), int(last) + 2)
-        return Pile(self.plane, self.raster.cropped(slice(None), slice(None), planes), self.codes[planes])
+        return replace(self, raster=self.raster.cropped(slice(None), slice(None), planes), codes=self.codes[planes])
 
-    def painted(self, table: Tensor, amounts: int) -> Raster:
-        """The reference, and after it channels that take the value `table[channel, region]`."""
+    def painted(self) -> Raster:
+        """The reference, followed by the channels of `table`."""
         raster = self.raster
-        paint = table.index_select(1, self.codes.flatten()).unflatten(1, self.codes.shape) * raster.tissue
-        return Raster(raster.grid, raster.tissue, torch.cat([raster.values, paint]), raster.amounts + amounts)
+        if self.table is None:
+            return raster
+        paint = self.table.index_select(1, self.codes.flatten()).unflatten(1, self.codes.shape) * raster.tissue
+        return Raster(raster.grid, raster.tissue, torch.cat([raster.values, paint]), raster.amounts + self.amounts)
 
     def codes_at(self, points: Tensor) -> Tensor:
         """The region of the nearest voxel, for (..., 3)."""
@@ -81,19 +85,22 @@ class Volume:
             origin, spacing = (tuple(triple[axis] for axis in axes) for triple in (self.origin, self.spacing))
             grid = Grid(origin, spacing, tuple(codes.shape[::-1]))
             raster = Raster(grid, tissue, values[None] * (tissue.sum() / values.sum()))
-            self._piles[plane, device] = Pile(plane, raster, codes)
+            size = (float(tissue.sum(dim=(1, 2)).max()) * spacing[0] * spacing[1]) ** 0.5
+            self._piles[plane, device] = Pile(self, plane, raster, codes, size)
         return self._piles[plane, device]
+
+    @cached_property
+    def middle(self) -> float:
+        """The tissue's mean ML position, to the nearest eighth of a voxel."""
+        across = np.count_nonzero(self.codes[::2, ::2], axis=(0, 1))
+        return self.origin[2] + round(8 * np.average(np.arange(len(across)), weights=across)) / 8 * self.spacing[2]
 
     @cached_property
     def midline(self) -> float | None:
         """The ML position of the plane of symmetry, or `None` if left and right differ."""
-        inside = self.codes > 0
-        across = inside.sum(axis=(0, 1))
-        middle = float(np.average(np.arange(len(across)), weights=across))
-        opposite = np.clip(round(2 * middle) - np.arange(len(across)), 0, len(across) - 1)
-        one, other = self.codes[::4, ::4], self.codes[::4, ::4, opposite]
-        is_symmetric = np.mean((one == other)[one > 0]) > 0.85
-        return self.origin[2] + middle * self.spacing[2] if is_symmetric else None
+        codes, columns = self.codes[::4, ::4], np.arange(self.codes.shape[2])
+        opposite = np.clip(round(2 * (self.middle - self.origin[2]) / self.spacing[2]) - columns, 0, columns[-1])
+        return self.middle if np.mean((codes == codes[..., opposite])[codes > 0]) > 0.8 else None
 
     @cached_property
     def region_means(self) -> np.ndarray:

@@ -25,9 +25,13 @@ class Quality:
         In an atlas: the cutting plane; the section's mean position across that plane, in µm; and its angles to that
         plane about the plane's vertical and horizontal axes, in degrees.
     hemisphere
-        In an atlas: "left" or "right" if the data or the user settled the side, and otherwise "unknown".
+        In an atlas: "both"; "left" or "right" if the data or the user settled the side; and otherwise "unknown".
     runners_up
         In an atlas: the next best levels, as (µm, strength).
+    out_of_order
+        In a stack: whether the section lies elsewhere than its z says.
+    refused
+        Among several sections: why this one could not be fitted. Its transform maps everything to NaN.
     """
 
     strength: float | None = None
@@ -42,6 +46,8 @@ class Quality:
     tilt: tuple[float, float] | None = None
     hemisphere: str | None = None
     runners_up: tuple[tuple[float, float], ...] | None = None
+    out_of_order: bool | None = None
+    refused: str | None = None
 
     def __repr__(self) -> str:
         shown = (

@@ -24,9 +24,8 @@ Record = Mapping[str, Any]
 _TISSUES = ("source_tissue", "target_tissue")
 
 
-def encode(fits: Sequence[Parts | None]) -> dict[str, Any]:
-    """`None` stands for a section that could not be fitted."""
-    pool = {step: index for index, step in enumerate(dict.fromkeys(s for fit in fits if fit for s in fit[0]))}
+def encode(fits: Sequence[Parts]) -> dict[str, Any]:
+    pool = {step: index for index, step in enumerate(dict.fromkeys(s for fit in fits for s in fit[0]))}
 
     def encoded(fit: Parts) -> dict[str, Any]:
         steps, quality, *tissues = fit
@@ -36,7 +35,7 @@ def encode(fits: Sequence[Parts | None]) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "steps": {str(index): _encode_step(step) for step, index in pool.items()},
-        "fits": {str(index): encoded(fit) for index, fit in enumerate(fits) if fit},
+        "fits": {str(index): encoded(fit) for index, fit in enumerate(fits)},
     }
 
 

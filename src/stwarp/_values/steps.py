@@ -25,12 +25,22 @@ class Linear:
 
     matrix: np.ndarray
 
+    @classmethod
+    def onto_plane(cls) -> "Linear":
+        """(x, y) to (x, y, 0)."""
+        return cls(np.eye(4)[:, [0, 1, 3]])
+
     def __call__(self, points: np.ndarray) -> np.ndarray:
         return points @ self.matrix[:-1, :-1].T + self.matrix[:-1, -1]
+
+    def then(self, other: "Linear") -> "Linear":
+        return Linear(other.matrix @ self.matrix)
 
     @cached_property
     def inverse(self) -> "Linear":
         """For a plane set in a volume, the projection back onto that plane."""
+        if np.isnan(self.matrix).any():
+            return Linear(self.matrix.T)
         linear = np.linalg.pinv(self.matrix[:-1, :-1])
         last_row = np.eye(self.matrix.shape[0])[-1]
         return Linear(np.vstack([np.c_[linear, -linear @ self.matrix[:-1, -1]], last_row]))

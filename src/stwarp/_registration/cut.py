@@ -1,0 +1,78 @@
+"""A section against the planes of an atlas."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stwarp._core.features import Level, level
+from stwarp._core.grid import move, sample
+from stwarp._core.warp import Warp
+from stwarp._registration.contest import EVENNESS
+from stwarp._registration.search import Sweep, search
+from stwarp._registration.section import Section
+from stwarp._registration.volume import Pile
+from stwarp._values.steps import Linear
+
+_SEARCH_PIXELS = 28
+_FINEST_SEARCH = 1 / 50  # of the atlas's size
+_TILTS = ((0.0, 0.0), (0.0, -0.12), (0.0, 0.12))  # slopes along x and y; a blade mostly errs about the other axis
+_REACH = 8  # pixels that a fit may move across the planes at one level
+_PRIOR_AREA = 0.001  # of the section; a region seen over less keeps mostly what the reference predicts for it
+_MOST_LEARNT = 4  # channels
+_CORNERS = np.array([[-0.35, -0.35, 0], [-0.35, 0.35, 0], [0.35, -0.35, 0], [0.35, 0.35, 0]])
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """`size` is the section's unit in µm of the atlas."""
+
+    observed: Section
+    pile: Pile
+    size: float
+
+    def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
+        sigma, pile = max(self.size / pixels, min(self.pile.raster.grid.spacing)), self.pile
+        if near is not None:
+            depths = near(self.observed.raster.probes(100))[..., 2]
+            pile = pile.between(float(depths.min()) - _REACH * sigma, float(depths.max()) + _REACH * sigma)
+        return level(self.observed.raster, sigma / self.size, evenness), level(pile.painted(), sigma, evenness)
+
+    def marks(self, matrix: np.ndarray) -> np.ndarray:
+        marks, midline = self.pile.to_atlas(Linear(matrix)(_CORNERS)), self.pile.volume.midline
+        if midline is not None and marks[:, 2].mean() > midline + 0.1 * self.size:
+            marks[:, 2] = 2 * midline - marks[:, 2]
+        return marks
+
+    def scan(self, sweep: Sweep, span: tuple[float, float] | None) -> Iterator[tuple[Tensor, Tensor]]:
+        """`search` over the planes within `span`, for each tilt."""
+        observed, source = self.levels(min(_SEARCH_PIXELS, self.size / self.pile.size / _FINEST_SEARCH), EVENNESS)
+        grid = source.grid
+        middle = np.add(grid.origin, grid.end) / 2
+        if span is not None:
+            first, last = np.clip((np.array(span) - grid.origin[2]) / grid.spacing[2], 0, grid.size[2] - 1)
+            grid = grid.cropped(slice(None), slice(None), slice(round(first), round(last) + 1))
+        for tilt in _TILTS:
+            shear = np.eye(4)
+            shear[2, :2], shear[2, 3] = tilt, -np.dot(tilt, middle[:2])
+            matrix = source.channels.new_tensor(shear)
+            tilted = sample(source.channels[None], source.grid, move(matrix, grid.points(matrix.device))[None])
+            scores, matrices = search(observed, Level(grid, tilted[0].unflatten(1, grid.shape)), sweep)
+            yield scores, matrix @ matrices
+
+    def learnt(self, warp: Warp) -> "Cut":
+        """The cut with each region also painted as the section shows it under `warp`."""
+        raster, pile = self.observed.raster, self.pile
+        inside = raster.tissue.flatten() > 0.5
+        codes = pile.codes_at(warp(raster.grid.points(warp.matrix.device)[inside])[0]).long()
+        values = raster.values[:_MOST_LEARNT].flatten(1)[:, inside]
+        stain = values.new_tensor(np.sqrt(pile.volume.region_means / pile.volume.region_means.mean()))
+        stain = stain - stain[codes].mean()
+        slope = values @ stain[codes] / (stain[codes].square().sum() + 1e-6)
+        expected = values.mean(dim=1, keepdim=True) + slope[:, None] * stain
+        weight = _PRIOR_AREA * len(codes)
+        table = (weight * expected).index_add(1, codes, values) / (weight + codes.bincount(minlength=len(stain)))
+        table = table if pile.table is None else torch.cat([table, pile.table])
+        return replace(self, pile=replace(pile, table=table, amounts=min(raster.amounts, _MOST_LEARNT)))

@@ -1,0 +1,205 @@
+"""A first place in the atlas for every section of one brain: a shared plane and scale, then levels and poses."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stwarp._core.features import Level, level
+from stwarp._core.grid import Grid, lift, move, sample, smooth
+from stwarp._core.prior import Prior
+from stwarp._core.raster import Raster
+from stwarp._errors import AlignmentError
+from stwarp._registration import guidance, verdict
+from stwarp._registration.contest import EVENNESS, Candidate, Round, enter, leader, play, shortlist
+from stwarp._registration.cut import Cut
+from stwarp._registration.options import Options
+from stwarp._registration.ordering import Votes, agreed_levels
+from stwarp._registration.pair import Pair
+from stwarp._registration.placement import Where, find_cut
+from stwarp._registration.search import Sweep, best_poses, search
+from stwarp._registration.section import Section
+from stwarp._registration.volume import Pile
+from stwarp._values.steps import Linear
+
+_SCOUTS = 16  # sections that are searched for through the whole atlas when z is a distance
+_MOST_SCOUTS = 48
+_TOLERANCE = 0.05  # of the atlas's size, between a section's own level and the stack's
+_ROUND = Round(pixels=30, modes=12, steps=5, keep=1)
+_PRIOR = Prior(scale=0.05, shear=0.06, a=0.25, strain=0.1)
+_SUSPECT = 0.55  # of the neighbours' strength
+_MISPLACED = 1.5  # times its strength where z puts it
+_FACE_DOWN = 0.1  # gain in correlation with the neighbours
+_NEIGHBOURS = 3  # on each side
+
+
+@dataclass(frozen=True)
+class Block:
+    """The brain as it was cut: a frame whose planes of equal z are the cutting planes, in units of the atlas's size."""
+
+    pile: Pile
+    to_pile: Linear
+    um_per_unit: float  # of the atlas, for each unit of the sections
+
+    @cached_property
+    def grid(self) -> Grid:
+        """A plane of the frame, as fine as the atlas and with room for sections that overhang it."""
+        grid, size = self.pile.raster.grid, self.pile.size
+        half = np.subtract(grid.end, grid.origin)[:2] / size / 2 + 0.04
+        return Grid.covering(-half, half, max(min(grid.spacing[:2]) / size, 1 / 150))
+
+    @cached_property
+    def _painted(self) -> Raster:
+        return self.pile.painted()
+
+    def cut_at(self, z: float) -> Section:
+        whole, device = self._painted, self.pile.codes.device
+        points = lift(self.grid.points(device), 3)
+        points[:, 2] = z
+        points = move(points.new_tensor(self.to_pile.matrix), points)[None]
+        tissue, values = (
+            sample(field[None], whole.grid, points)[0].unflatten(1, self.grid.shape)
+            for field in (whole.tissue[None], whole.values)
+        )
+        return Section(Raster(self.grid, tissue[0], values), Linear(np.eye(3)), *self.grid.spacing)
+
+    def scale_of(self, section: Section) -> float:
+        """The section's unit in the frame."""
+        return section.unit * (section.um_per_unit or 1.0) * self.um_per_unit / self.pile.size
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where a section lies in the block: its z, and the similarity from its own frame."""
+
+    z: float
+    pose: Linear
+    strength: float
+    out_of_order: bool = False
+
+    def upright(self, section: Section, grid: Grid) -> Raster:
+        """The section redrawn in the block's frame."""
+        raster, scale = section.raster, abs(np.linalg.det(self.pose.matrix)) ** 0.5
+        fields = torch.cat([raster.tissue[None], raster.values])
+        fields = smooth(fields, raster.grid, 0.5 * grid.spacing[0] / scale)
+        points = move(fields.new_tensor(self.pose.inverse.matrix), grid.points(section.device))
+        drawn = sample(fields[None], raster.grid, points[None])[0].unflatten(1, grid.shape)
+        return Raster(grid, drawn[0], drawn[1:], raster.amounts)
+
+
+def _shared_block(scouted: dict[int, list[Candidate]], sections: Sequence[Section]) -> Block:
+    leaders = {
+        index: leader(finalists) for index, finalists in scouted.items() if verdict.convinces(finalists, verdict.ATLAS)
+    }
+    if not leaders:
+        raise AlignmentError(f"None of the {len(scouted)} sections tried matches the atlas. {verdict.ATLAS.advice}")
+    piles = {index: best.problem.pile for index, best in leaders.items() if isinstance(best.problem, Cut)}
+    plane = Counter(pile.plane for pile in piles.values()).most_common(1)[0][0]
+    agreeing = [index for index, pile in piles.items() if pile.plane == plane]
+    pile, matrices = piles[agreeing[0]], np.array([leaders[index].matrix for index in agreeing])
+    normals = np.cross(matrices[:, :3, 0], matrices[:, :3, 1])
+    units = [sections[index].unit * (sections[index].um_per_unit or 1.0) for index in agreeing]
+    to_pile = np.diag([pile.size] * 3 + [1.0])
+    to_pile[2, :2] = pile.size * np.median(-normals[:, :2] / normals[:, 2:], axis=0)
+    to_pile[:3, 3] = np.add(pile.raster.grid.origin, pile.raster.grid.end) / 2
+    return Block(pile, Linear(to_pile), float(np.median(np.linalg.norm(normals, axis=1) ** 0.5 / units)))
+
+
+def _votes(z: float, finalists: Sequence[Candidate], block: Block) -> Votes:
+    in_plane = [c for c in finalists if isinstance(c.problem, Cut) and c.problem.pile.plane == block.pile.plane]
+    levels = block.to_pile.inverse(np.array([c.matrix[:3, 3] for c in in_plane or finalists]))[:, 2]
+    return Votes(z, levels, np.array([c.strength for c in in_plane] or [0.0] * len(levels)))
+
+
+def _seat_at(z: float, section: Section, block: Block, options: Options) -> Seat:
+    pair = Pair(section, block.cut_at(z), block.scale_of(section), swapped=False)
+    angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, 40)
+    if block.pile.volume.midline is not None and block.pile.plane != "sagittal":
+        mirrors = mirrors[:1]
+    this = replace(_ROUND, pixels=min(_ROUND.pixels, 90 * pair.scale))
+    found = search(*pair.levels(this.pixels, EVENNESS), Sweep(angles, mirrors, options.shared))
+    best = leader(play(shortlist(enter(pair, *best_poses(*found, 5), options), 5, 0.1), this, _PRIOR))
+    points = section.raster.probes(100)
+    start, end = points.cpu().numpy().astype(float), best.warp(points)[0].cpu().numpy().astype(float)
+    return Seat(z, Linear(guidance.procrustes(start, end, best.mirrored, pair.scale)), best.strength)
+
+
+def _nearby(index: int, count: int) -> list[int]:
+    return [i for i in range(max(0, index - _NEIGHBOURS), min(count, index + _NEIGHBOURS + 1)) if i != index]
+
+
+def _one_handedness(seats: list[Seat], sections: Sequence[Section], block: Block) -> list[Seat]:
+    """In a symmetric atlas only the neighbours can show that a section lies face down."""
+    midline = block.pile.volume.midline
+    if midline is None or block.pile.plane == "sagittal":
+        return seats
+    flip = np.diag([-1.0, 1.0, 1.0])
+    flip[0, 2] = 2 * (midline - block.to_pile.matrix[0, 3]) / block.pile.size
+    grid = block.grid.resized([n // 2 for n in block.grid.size])
+
+    def pattern(seat: Seat, section: Section) -> Tensor:
+        seen: Level = level(seat.upright(section, grid), 1 / 40, EVENNESS)
+        values = torch.cat([seen.channels[:1], seen.channels[1:2] * seen.channels[:1]]).flatten()
+        return values / (values.norm() + 1e-6)
+
+    hands = [[seat, replace(seat, pose=seat.pose.then(Linear(flip)))] for seat in seats]
+    patterns = torch.stack(
+        [torch.stack([pattern(s, section) for s in two]) for two, section in zip(hands, sections, strict=True)]
+    ).cpu()
+    turned = np.zeros(len(seats), int)
+    for _ in seats:
+        chosen = patterns[np.arange(len(seats)), turned]
+        likeness = torch.stack([patterns[i] @ chosen[_nearby(i, len(seats))].mean(dim=0) for i in range(len(seats))])
+        gain = (likeness[np.arange(len(seats)), 1 - turned] - likeness[np.arange(len(seats)), turned]).numpy()
+        if gain.max() < _FACE_DOWN:
+            break
+        turned[gain.argmax()] ^= 1
+    turned ^= int(turned.mean() > 0.5)
+    return [two[hand] for two, hand in zip(hands, turned, strict=True)]
+
+
+def seat_sections(
+    sections: Sequence[Section], z: np.ndarray, where: Where, options: Options
+) -> tuple[Block, list[Seat], bool]:
+    """For sections in the order of `z`. Also returns whether z measures distance, and not order alone."""
+    count, scouted = len(sections), {}
+
+    def scout(number: int) -> None:
+        nonlocal where
+        spread = np.unique(np.linspace(0, count - 1, number + 2 * (count > number)).round().astype(int))
+        chosen = spread[1:-1] if count > number else spread
+        for done, index in enumerate(sorted(chosen.tolist(), key=lambda index: abs(index - count / 2))):
+            if index not in scouted:
+                scouted[index] = find_cut(sections[index], where, replace(options, progress=lambda done: None))
+            if verdict.is_plain(scouted[index]) and isinstance(cut := leader(scouted[index]).problem, Cut):
+                where = replace(where, planes=(cut.pile.plane,))
+            options.progress(0.5 * done / len(chosen))
+
+    for number in (_SCOUTS, _MOST_SCOUTS):
+        scout(number)
+        block = _shared_block(scouted, sections)
+        levels, is_distance = agreed_levels([_votes(z[i], found, block) for i, found in scouted.items()], z, _TOLERANCE)
+        if is_distance:
+            break
+
+    seats = []
+    for section, expected in zip(sections, levels.tolist(), strict=True):
+        seats.append(_seat_at(expected, section, block, options))
+        options.progress(0.5 + 0.5 * len(seats) / count)
+
+    usual = [np.median([seats[i].strength for i in _nearby(index, count)]) for index in range(count)]
+    shares = np.array([seat.strength for seat in seats]) / np.maximum(usual, 1e-6)
+    suspects = [index for index in np.argsort(shares)[:_SCOUTS].tolist() if shares[index] < _SUSPECT]
+    for index in dict.fromkeys([*scouted, *suspects]):
+        finalists = scouted.get(index) or find_cut(sections[index], where, replace(options, progress=lambda done: None))
+        vote = _votes(z[index], finalists, block)
+        own_level = float(vote.levels[vote.strengths.argmax()])
+        if abs(own_level - levels[index]) > 1.5 * _TOLERANCE and verdict.convinces(finalists, verdict.ATLAS):
+            elsewhere = _seat_at(own_level, sections[index], block, options)
+            if elsewhere.strength > _MISPLACED * seats[index].strength:
+                seats[index] = replace(elsewhere, out_of_order=True)
+    return block, _one_handedness(seats, sections, block) if options.mirror is None else seats, is_distance

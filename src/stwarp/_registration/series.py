@@ -1,0 +1,118 @@
+"""The sections of one brain into an atlas, fitted together."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from stwarp._core.features import Level, level
+from stwarp._core.flow import Modes
+from stwarp._core.grid import Grid
+from stwarp._core.joint import Group, solve_jointly
+from stwarp._core.match import Match
+from stwarp._core.prior import Prior
+from stwarp._core.raster import Raster
+from stwarp._core.warp import Warp
+from stwarp._registration import verdict
+from stwarp._registration.options import Options
+from stwarp._registration.placement import EVENNESS, Placed, Where, described, place_section, refusal, side_of
+from stwarp._registration.refine import steps_of
+from stwarp._registration.seating import Block, Seat, seat_sections
+from stwarp._registration.section import Section
+from stwarp._values.quality import Quality
+from stwarp._values.steps import Linear
+from stwarp._values.transform import Transform
+
+_SHARED = Prior(scale=0.1, shear=0.08, tilt=0.1, a=0.15, strain=0.1, depth=1.0)
+_OWN = Prior(shift=0.05, level=0.008, turn=0.1, tilt=0.0, scale=0.0, shear=0.0, a=0.15, strain=0.1, depth=0.0)
+_LEVEL_WITHOUT_DISTANCES = 0.04
+# Pixels to the atlas's size, modes of each section, modes of the shared warp, and steps.
+_SCHEDULE = ((30, 16, 40, 6), (48, 32, 100, 5), (75, 48, 160, 5), (115, 64, 160, 4))
+_GROUP = 16
+_ORDER = 3
+_LEAST_STRENGTH = 0.0
+_LEAST_OVERLAP = 0.5
+
+
+def _observed(rasters: Sequence[Raster], pixels: float) -> Level:
+    levels = [level(raster, 1 / pixels, EVENNESS) for raster in rasters]
+    plane, channels = levels[0].grid, max(len(seen.channels) for seen in levels)
+    padded = [torch.nn.functional.pad(seen.channels, (0, 0, 0, 0, 0, channels - len(seen.channels))) for seen in levels]
+    return Level(
+        Grid((*plane.origin, 0.0), (*plane.spacing, 1.0), (*plane.size, len(levels))), torch.stack(padded, dim=1)
+    )
+
+
+def _fit(
+    block: Block, seats: Sequence[Seat], sections: Sequence[Section], own: Prior, options: Options
+) -> tuple[Warp, list[Group]]:
+    device, times, size = sections[0].device, options.settings.time_steps, block.pile.size
+    z = [seat.z for seat in seats]
+    box = Grid((*block.grid.origin, min(z)), (*block.grid.spacing, max(z) - min(z) + 1e-3), (*block.grid.size, 2))
+    matrix = torch.tensor(block.to_pile.matrix[None], dtype=torch.float32, device=device)
+    shared = Warp.starting_at(matrix, Modes.around(box, 3, 1, device), times)
+    matrices = torch.eye(4).to(matrix).repeat(len(seats), 1, 1)
+    matrices[:, 2, 3] = matrix.new_tensor(z)
+    everyone = Warp.starting_at(matrices, Modes.around(block.grid, 3, 1, device), times)
+    batches = [slice(start, start + _GROUP) for start in range(0, len(seats), _GROUP)]
+    warps = [everyone[rows] for rows in batches]
+    rasters = [seat.upright(section, block.grid) for seat, section in zip(seats, sections, strict=True)]
+
+    bends, shared_prior = options.model == "diffeomorphic", options.prior(_SHARED, size / block.um_per_unit)
+    effort = np.cumsum([pixels**2 * steps for pixels, _, _, steps in _SCHEDULE])
+    groups: list[Group] = []
+    for (pixels, own_modes, shared_modes, steps), done in zip(_SCHEDULE, effort / effort[-1], strict=True):
+        source = level(block.pile.painted(), size / pixels, EVENNESS)
+        groups.clear()
+        for rows, warp in zip(batches, warps, strict=True):
+            warp = warp.with_modes(own_modes if bends else 1)
+            match = Match(
+                _observed(rasters[rows], pixels), source, warp.modes, options.settings.order or _ORDER, options.known
+            )
+            groups.append(Group(match, warp))
+        shared = solve_jointly(groups, shared.with_modes(shared_modes if bends else 1), own, shared_prior, steps)
+        warps = [group.warp for group in groups]
+        options.progress(done)
+    return shared, groups
+
+
+def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, options: Options) -> list[Placed]:
+    """A section that fits nowhere is refused, and the rest go on. Raises `AlignmentError` if none fits."""
+    if len(sections) == 1:
+        return [place_section(sections[0], where, options)]
+    order = np.argsort(z, kind="stable")
+    sections = [sections[index] for index in order]
+    block, seats, is_distance = seat_sections(sections, z[order], where, options.stage(0.0, 0.4))
+    own = replace(options.prior(_OWN, block.pile.size / block.um_per_unit), scale=0.0, shear=0.0)
+    own = own if is_distance else replace(own, level=_LEVEL_WITHOUT_DISTANCES)
+    shared, groups = _fit(block, seats, sections, own, options.stage(0.4, 1.0))
+
+    ending = [*steps_of(shared, options), block.pile.to_atlas]
+    warps = [group.warp[row : row + 1] for group in groups for row in range(len(group.warp))]
+    agreements = [group.match.agreement() for group in groups]
+    strengths, correlations, overlaps = (
+        torch.cat([getattr(agreement, name) for agreement in agreements]).tolist()
+        for name in ("strength", "correlation", "overlap")
+    )
+    chains = [
+        [section.to_frame.then(seat.pose).then(Linear.onto_plane()), *steps_of(warp, options), *ending]
+        for section, seat, warp in zip(sections, seats, warps, strict=True)
+    ]
+    spread = [Transform(tuple(chain)).apply(s.spread_points(30)) for chain, s in zip(chains, sections, strict=True)]
+    reflection, side = side_of(np.concatenate(spread), where, False)
+
+    placed = []
+    for index, (section, seat) in enumerate(zip(sections, seats, strict=True)):
+        quality = Quality(
+            strength=strengths[index],
+            correlation=correlations[index],
+            overlap=overlaps[index],
+            features=options.features,
+            hemisphere=side,
+            out_of_order=seat.out_of_order,
+        )
+        reason = verdict.against_section_in_stack(quality)
+        chain = [*chains[index], *reflection]
+        placed.append(Placed(refusal(reason, 3) if reason else described(chain, section, block.pile.plane, quality)))
+    return [placed[index] for index in np.argsort(order)]

@@ -1,0 +1,169 @@
+"""Sections rebuilt into 3D tissue with no atlas.
+
+Neighbours are aligned in pairs, which lets any spot of tissue be followed through the stack. Such a track is the
+tissue's real course, which is smooth in z, plus each section's own distortion, which is not. Each section is bent
+onto the smoothed tracks. No warp is handed on from section to section, so none can drift.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from stwarp._core.solver import solve
+from stwarp._core.prior import Prior
+from stwarp._errors import AlignmentError
+from stwarp._registration import guidance
+from stwarp._registration.options import Options, Pairs
+from stwarp._registration.pair import align_pair
+from stwarp._registration.placement import refusal
+from stwarp._registration.refine import steps_of
+from stwarp._registration.section import Section
+from stwarp._values.steps import Linear
+from stwarp._values.transform import Transform
+
+_LONGEST_JUMP = 3  # sections that a link may span to pass those that match nothing
+_REACH = 8  # sections to each side that a track is followed for
+_WIDTHS = (1.0, 1.5, 2.2, 3.3, 5.0)  # of the smoothing, in usual gaps between sections
+_TRACKS = 250  # from each section
+_POSE_ROUNDS = 3
+_WIDEN = 1.0
+
+
+@dataclass(frozen=True)
+class _Tracks:
+    """Spots of one section as they lie in the sections `near` it, in each one's own units: (section, spot, 2)."""
+
+    near: np.ndarray
+    xy: np.ndarray
+    weight: np.ndarray
+
+    def posed(self, poses: Sequence[Linear]) -> np.ndarray:
+        return np.array([poses[index](xy) for index, xy in zip(self.near, self.xy, strict=True)])
+
+
+def _link(sections: Sequence[Section], options: Options) -> tuple[list[int], list[Transform], dict[int, str]]:
+    """The longest run of sections that match, the transform from each to the next, and why others are left out."""
+    runs: list[tuple[list[int], list[Transform]]] = []
+    reasons = {}
+    for index, section in enumerate(sections):
+        for members, links in sorted(runs, key=lambda run: -len(run[0])):
+            if index - members[-1] > _LONGEST_JUMP:
+                continue
+            try:
+                links.append(
+                    align_pair(
+                        sections[members[-1]],
+                        section,
+                        replace(options, model="diffeomorphic", progress=lambda done: None),
+                    )
+                )
+            except AlignmentError as error:
+                reasons[index] = reasons[members[-1]] = str(error)
+            else:
+                members.append(index)
+                break
+        else:
+            runs.append(([index], []))
+        options.progress((index + 1) / len(sections))
+    members, links = max(runs, key=lambda run: len(run[0]))
+    if len(members) < max(2, len(sections) / 2):
+        cause = next(iter(reasons.values()))
+        raise AlignmentError(f"At most {len(members)} of {len(sections)} sections match their neighbours. {cause}")
+    apart = "It belongs to a run of sections that matches nothing in the rest of the stack."
+    return members, links, {index: reasons.get(index, apart) for index in range(len(sections)) if index not in members}
+
+
+def _follow(index: int, section: Section, links: Sequence[Transform]) -> _Tracks:
+    start = section.spread_points(_TRACKS)
+    found = {index: (start, np.ones(len(start)))}
+    for direction in (1, -1):
+        xy, weight = found[index]
+        for other in range(index + direction, index + direction * (_REACH + 1), direction):
+            if not 0 <= other <= len(links):
+                break
+            link = links[other - 1] if direction > 0 else links[other].inverse
+            xy, weight = found[other] = link.apply(xy), weight * np.maximum(link.overlap(xy), 0.3)
+    near = sorted(found)
+    return _Tracks(np.array(near), np.array([found[i][0] for i in near]), np.array([found[i][1] for i in near]))
+
+
+def _smoothed(positions: np.ndarray, offsets: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """The value at offset 0 of a weighted line through each track."""
+    offsets = offsets[:, None]
+    total = weight.sum(axis=0) + 1e-12
+    middle = (weight * offsets).sum(axis=0) / total
+    # The ridge stops a few sections from explaining their own distortions as a slope.
+    lever = weight * (offsets - middle) / ((weight * (offsets - middle) ** 2).sum(axis=0) + _RIDGE)
+    return ((weight / total - middle * lever)[..., None] * positions).sum(axis=0)
+
+
+_RIDGE = 2.0
+
+
+def _targets(tracks: Sequence[_Tracks], poses: Sequence[Linear], z: np.ndarray) -> list[np.ndarray]:
+    """Where each section's spots belong, smoothed over the width that best predicts a section from the others."""
+    posed = [track.posed(poses) for track in tracks]
+
+    def estimate(index: int, width: float, with_itself: bool) -> np.ndarray:
+        track = tracks[index]
+        offsets = z[track.near] - z[index]
+        kernel = np.exp(-0.5 * np.minimum((offsets / width) ** 2, 30)) * (with_itself | (track.near != index))
+        return _smoothed(posed[index], offsets, kernel[:, None] * track.weight)
+
+    def error(width: float) -> float:
+        misses = [estimate(i, width, False) - posed[i][tracks[i].near == i][0] for i in range(len(tracks))]
+        return float(np.linalg.norm(np.concatenate(misses), axis=1).mean())
+
+    width = min(_WIDTHS, key=error) * _WIDEN
+    return [estimate(index, width, True) for index in range(len(tracks))]
+
+
+def _poses(sections: Sequence[Section], links: Sequence[Transform], tracks: Sequence[_Tracks]) -> list[Linear]:
+    """Rigid motions that bring neighbours together, and leave most sections face up and the middle one in place."""
+    poses = [Linear(np.eye(3))]
+    for index, link in enumerate(links):
+        here, there = (tracks[index].xy[tracks[index].near == i][0] for i in (index, index + 1))
+        shared = link.overlap(here) > 0.5
+        shared |= shared.sum() < 3
+        step = guidance.procrustes(there[shared], here[shared], link.quality.mirrored, 1.0)
+        poses.append(Linear(step).then(poses[-1]))
+    face_up = np.array([np.linalg.det(pose.matrix) > 0 for pose in poses])
+    usual = np.flatnonzero(face_up == (face_up.mean() >= 0.5))
+    back = poses[usual[len(usual) // 2]].inverse
+    return [pose.then(back) for pose in poses]
+
+
+def _bent_onto(section: Section, pairs: Pairs, pose: Linear, options: Options) -> tuple[Linear, ...]:
+    """Steps that take the section's spots to their targets."""
+    term = guidance.anchors(pairs, section, Linear(np.eye(3)), 0.004)
+    mirrored = bool(np.linalg.det(pose.matrix) < 0)
+    warp = guidance.warp_through(term, section, options.model, options, mirrored, section.unit)
+    if options.model == "diffeomorphic":
+        warp = solve([term], warp.with_modes(80), options.prior(Prior(), section.unit), 6).warp
+    return section.to_frame, *steps_of(warp, options)
+
+
+def rebuild_stack(sections: Sequence[Section], z: np.ndarray, options: Options) -> list[Transform]:
+    """Transforms into the middle section's frame. A section that matches no neighbour is refused."""
+    if len(sections) == 1:
+        footprint = sections[0].footprint()
+        return [Transform((sections[0].to_frame, sections[0].to_frame.inverse), _target_tissue=footprint)]
+    order = np.argsort(z, kind="stable")
+    ordered = [replace(sections[index], um_per_unit=sections[index].um_per_unit or 1.0) for index in order]
+    members, links, reasons = _link(ordered, options.stage(0.0, 0.9))
+    kept, depths = [ordered[index] for index in members], z[order][members]
+    tracks = [_follow(index, section, links) for index, section in enumerate(kept)]
+    poses = _poses(kept, links, tracks)
+    gaps = np.diff(depths)
+    targets = _targets(tracks, poses, depths / np.median(gaps[gaps > 0]) if gaps.any() else depths)
+
+    results = {index: refusal(reason, 2) for index, reason in reasons.items()}
+    for index, (member, section) in enumerate(zip(members, kept, strict=True)):
+        spots = tracks[index].xy[tracks[index].near == index][0]
+        steps = _bent_onto(section, Pairs(spots, targets[index], np.zeros_like(spots)), poses[index], options)
+        beside = [link.quality for link in links[max(0, index - 1) : index + 1]]
+        quality = max(beside, key=lambda quality: quality.strength or 0.0)
+        quality = replace(quality, mirrored=bool(np.linalg.det(poses[index].matrix) < 0), scale=1.0)
+        results[member] = Transform(steps, quality, section.footprint())
+    return [results[index] for index in np.argsort(order).tolist()]
