@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from stwarp._errors import AlignmentError
 
 if TYPE_CHECKING:
-    from stwarp import get, pl, tl
+    from stwarp import datasets, get, pl, tl
     from stwarp._atlas.atlas import Atlas
     from stwarp._register import register
     from stwarp._register_atlas import register_atlas
@@ -23,6 +23,7 @@ __all__ = [
     "Quality",
     "Settings",
     "Transform",
+    "datasets",
     "get",
     "pl",
     "register",

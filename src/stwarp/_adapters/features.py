@@ -1,7 +1,7 @@
 """Decide what the sides are compared by, and build sections that carry it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -19,6 +19,8 @@ Features = str | Sequence[str]
 
 _FEWEST_SHARED_GENES = 3  # for "auto"; fewer could be a chance likeness of names
 _OWN_CHANNELS = 5
+_GRAIN = 2.0
+_CH=12
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,11 @@ def _named_tables(sides: Sequence[Side], keys: list[str]) -> dict[str, list[Tabl
         else:
             genes.append(key)
     if genes:
-        groups[f"{len(genes)} genes" if len(genes) > 1 else genes[0]] = [_chosen_genes(side, genes) for side in sides]
+        groups[f"{len(genes)} genes" if len(genes) > 1 else genes[0]] = [chosen_genes(side, genes) for side in sides]
     return groups
 
 
-def _chosen_genes(side: Side, names: list[str]) -> Table:
+def chosen_genes(side: Side, names: list[str]) -> Table:
     table = side.genes
     known = {} if table is None else {name.upper(): index for index, name in enumerate(table.names)}
     known |= {} if table is None else {name: index for index, name in enumerate(table.names)}
@@ -95,7 +97,7 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
         data = zip(sections, sides, common if len(common[0].names) else tables, strict=True)
         measured = [Measured(section, side.fitted_xy, table) for section, side, table in data]
         if len(common[0].names):
-            for channels, found in zip(joint, joint_channels(measured), strict=True):
+            for channels, found in zip(joint, joint_channels(measured, _CH), strict=True):
                 channels.append(found)
         else:
             for channels, one in zip(own, measured, strict=True):
@@ -104,7 +106,7 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
     description = " and ".join(groups)
     if blank := [side.name for side, channels in zip(sides, values, strict=True) if not len(channels)]:
         raise AlignmentError(f"In {blank[0]}, {description} is the same everywhere, so there is nothing to match.")
-    sections = [section.with_values(v, int(has_density)) for section, v in zip(sections, values, strict=True)]
+    sections = [replace(section.with_values(v, int(has_density)), grain=_GRAIN * section.spacing) for section, v in zip(sections, values, strict=True)]
     return Prepared(sections, sum(map(len, joint[0])), description)
 
 

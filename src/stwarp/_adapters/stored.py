@@ -93,6 +93,14 @@ def library_of(adata: AnnData, entry: Mapping[str, Any], library_id: object) -> 
     return names.index(str(library_id))
 
 
+def rows_of(adata: AnnData, entry: Mapping[str, Any], library_id: object) -> np.ndarray | None:
+    """The rows of one section of a record, or `None` for all."""
+    if "library_ids" not in entry:
+        return None
+    name = str(entry["library_ids"][library_of(adata, entry, library_id)])
+    return np.flatnonzero(adata.obs[entry["library_key"]].astype(str).to_numpy() == name)
+
+
 def from_record(adata: AnnData, key: str | None, library_id: object) -> Transform:
     key, entry = find_record(adata, key)
     return Transform(*record.decode(entry, library_of(adata, entry, library_id), f"uns[{key!r}]"))

@@ -15,6 +15,8 @@ from stwarp._atlas.structures import read_structures, tidy_structures
 from stwarp._files.volumes import read_volume
 from stwarp._files.writing import PathName
 from stwarp._registration.volume import Volume
+from stwarp._values.image import Image
+from stwarp._values.transform import Transform
 
 Spacing = float | tuple[float, float, float]
 
@@ -157,6 +159,14 @@ class Atlas:
         inside = ((index >= 0) & (index < self.annotation.shape)).all(axis=-1)
         ap, dv, ml = np.moveaxis(np.where(inside[..., None], index, 0).astype(np.intp), -1, 0)
         return self.annotation[ap, dv, ml].astype(np.int64) * inside
+
+    def annotate(self, transform: Transform, like: Image) -> Image:
+        """Draw the annotation on a section: the region id at each pixel of `like`, an image in the section's units."""
+        if transform.dimensions != (2, 3):
+            raise ValueError(f"`transform` must lead from a section into an atlas, and this is a {transform!r}.")
+        strips = (slice(start, start + 64) for start in range(0, len(like.array), 64))
+        ids = [self.ids_at(transform.apply(like._centres(rows))).astype(self.annotation.dtype) for rows in strips]
+        return Image(np.concatenate(ids), like.spacing, like.origin, um_per_unit=like.um_per_unit)
 
     def id_of(self, region: str | int) -> int:
         """The id of a region given by its acronym, full name or id."""

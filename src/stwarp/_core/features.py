@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,7 +11,7 @@ from stwarp._core.grid import Grid, along_axes, slopes, smoother
 from stwarp._core.raster import Raster
 
 _MARGIN = 2.0  # pixels of empty ground around the tissue
-_SURROUND = 4.0  # pixels; slower changes are taken for staining or detection, not anatomy
+_SURROUND = 5.0  # pixels; slower changes are taken for staining or detection, not anatomy
 _POWER = 0.5
 _DEPTH_BLUR = 0.5  # pixels; a section is thin, so a volume is blurred less across its planes than within them
 
@@ -22,6 +23,7 @@ class Level:
     grid: Grid
     channels: Tensor
     cuts: Tensor | None = None
+    trust: float = 1.0
 
     @property
     def pixel(self) -> float:
@@ -44,9 +46,11 @@ def level(raster: Raster, sigma: float, evenness: float = 0.0) -> Level:
     Means are taken over tissue alone, so a tear or the edge of the field leaves no mark in the detail. `evenness`,
     from 0 to 1, brings faint and bold areas to the same contrast.
     """
-    low, high = raster.grid.origin, raster.grid.end
-    grid = Grid.covering([a - _MARGIN * sigma for a in low], [b + _MARGIN * sigma for b in high], sigma)
+    margins = np.array([_MARGIN, _MARGIN, 1.0])[: raster.grid.ndim] * sigma
+    grid = Grid.covering(raster.grid.origin - margins, raster.grid.end + margins, sigma)
     blur = smoother(raster.grid, (sigma, sigma, _DEPTH_BLUR * sigma)[: grid.ndim], raster.tissue.device, grid)
+    for across_planes in blur[2:]:
+        across_planes /= across_planes.sum(dim=1, keepdim=True)  # the volume's end is not the tissue's
     tissue = along_axes(raster.tissue, blur).clamp(0, 1)
     tone = along_axes(raster.values, blur) / (tissue + 1e-6)
     tone[: raster.amounts] = tone[: raster.amounts].clamp(min=0) ** _POWER
@@ -59,7 +63,7 @@ def level(raster: Raster, sigma: float, evenness: float = 0.0) -> Level:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
         detail = _standardised(detail / (evenness * contrast + 1 - evenness).sqrt(), tissue)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
-    return Level(grid, torch.cat([tissue[None], detail]), cuts)
+    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust)
 
 
 def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:

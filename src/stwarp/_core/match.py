@@ -8,22 +8,23 @@ from torch import Tensor
 from stwarp._core import contrast, mixture
 from stwarp._core.features import Level
 from stwarp._core.flow import Modes
-from stwarp._core.grid import along_axes, lift, sample, smoother
+from stwarp._core.grid import along_axes, lift, sample, slopes, smoother
 from stwarp._core.lattice import Lattice
 from stwarp._core.mixture import MATCH, Known, weighted_mean
 from stwarp._core.term import Pull
 
 _PIXELS_PER_SAMPLE = 4 * torch.pi  # white noise blurred by one pixel has one independent value in this area
-_GAIN = 3.5
+_GAIN = 3.2
 _OUTLINE_WEIGHT = 1.0
 _LEAST_COVER_NOISE = 0.05
 _LEAST_DETAIL_VARIANCE = 0.02
 _OUTLINE_TOLERANCE = 0.15
+_OUTLINE_WORTH = 0.7
 _NEIGHBOURHOOD = 2.0  # pixels over which a class makes itself more likely
 _BASE_RATE = 0.01
 _CENTRAL_RADIUS = 0.45
-_UNSHRINK = 0.0
-_SHARED_POWER = 1.0
+_UNSHRINK = 0.5
+_SHARED_POWER = 1.5
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Agreement:
 
     @property
     def strength(self) -> Tensor:
-        return self.detail + 1.3 * self.outline
+        return self.detail + self.outline
 
 
 def _edge(cover: Tensor) -> Tensor:
@@ -70,6 +71,7 @@ class Match:
         self.observed = observed.planes.flatten(2)
         tissue = self.lattice.gather(self.observed[:, 0])
         self.strictness = tissue / (tissue.sum(dim=1, keepdim=True) + 1e-6) / observed.pixel**2
+        self._gain = _GAIN * observed.trust * source.trust
         self.classes: Tensor | None = None
         self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
         self._edge = _edge(self.observed[:, :1])
@@ -81,13 +83,14 @@ class Match:
         )
 
     def __call__(self, positions: Tensor) -> Pull:
-        warped, slopes, edges = self._sample(positions)
+        warped, gradients, natural = self._sample(positions)
         cover, detail = self.observed[:, :1], self.observed[:, 1:]
+        edges = (self._edge * _edge(warped[:, :1])).sqrt() * natural
         if self.classes is None:
             self.classes = mixture.first_guess(cover, warped[:, :1])
         shared, matched = (cover * warped[:, :1]) ** _SHARED_POWER, self.classes[:, MATCH, None]
         weight = shared * matched
-        predicted, detail_slopes = contrast.predict(warped[:, 1:], slopes[:, :, 1:], detail, weight, self.order)
+        predicted, detail_slopes = contrast.predict(warped[:, 1:], gradients[:, :, 1:], detail, weight, self.order)
         if _UNSHRINK:
             detail_slopes = (
                 detail_slopes * ((weighted_mean(predicted.square(), weight) + 1e-2) ** (-_UNSHRINK / 2))[:, None]
@@ -100,7 +103,7 @@ class Match:
         noise = factor.diagonal(dim1=1, dim2=2)[..., None]
         decorrelate = noise * whiten
         residual = torch.cat([cover - warped[:, :1], decorrelate @ (detail - predicted)], dim=1)
-        slopes = torch.cat([slopes[:, :, :1], decorrelate[:, None] @ detail_slopes], dim=2)
+        gradients = torch.cat([gradients[:, :, :1], decorrelate[:, None] @ detail_slopes], dim=2)
         cover_variance = weighted_mean(residual[:, :1].square(), edges * matched) + _LEAST_COVER_NOISE**2
         variance = torch.cat([cover_variance, noise.square()], dim=1)
         if self.known.sigma_m:
@@ -111,23 +114,23 @@ class Match:
         self.classes = mixture.posterior(
             self.observed, residual, variance, seen, self.classes, prior + self._base_rates, self.known
         )
-        self._last = warped[:, :1], detail - predicted, edges
+        self._last = warped[:, :1], detail - predicted, natural
 
         weight = torch.cat([_OUTLINE_WEIGHT * edges, shared.expand_as(predicted)], dim=1) * self.classes[:, MATCH, None]
-        pull = slopes * (weight * (self._independence(residual, weight) / variance))[:, None]
+        pull = gradients * (weight * (self._independence(residual, weight) / variance))[:, None]
         force = (pull * residual[:, None]).sum(dim=2)
-        curvature = torch.stack([(row[:, None] * slopes).sum(dim=2) for row in pull.unbind(dim=1)], dim=1)
+        curvature = torch.stack([(row[:, None] * gradients).sum(dim=2) for row in pull.unbind(dim=1)], dim=1)
         return Pull(self.lattice.gather(force), self.lattice.gather(curvature))
 
     def _sample(self, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The source's channels and their slopes at each pixel, and where both sides have a natural edge."""
+        """The source's channels and their slopes at each pixel, and how far an edge there is the tissue's own."""
         source, pixels = self.source, self.lattice.to_pixels(positions)
         sampled = sample(source.with_slopes, source.grid, pixels).unflatten(1, (1 + source.grid.ndim, -1))
-        edges = (self._edge * _edge(sampled[:, 0, :1])).sqrt()
+        natural = sampled.new_ones(())
         if self._cuts is not None:
             # Two fields of view have like edges whatever the tissue does.
-            edges = edges * (1 - self._cuts[0] * sample(self._cuts[1][None, None], source.grid, pixels))
-        return sampled[:, 0], sampled[:, 1:], edges
+            natural = 1 - self._cuts[0] * sample(self._cuts[1][None, None], source.grid, pixels)
+        return sampled[:, 0], sampled[:, 1:], natural
 
     def _independence(self, residual: Tensor, weight: Tensor) -> Tensor:
         """Independent samples per pixel in each channel, judged by how fast its residual changes."""
@@ -135,20 +138,22 @@ class Match:
         roughness = (image.diff(dim=-1).square() * mask[..., 1:]).sum(dim=(2, 3))
         roughness += (image.diff(dim=-2).square() * mask[..., 1:, :]).sum(dim=(2, 3))
         roughness = (roughness + 1e-3) / ((residual.square() * weight).sum(dim=2) + 1e-3)
-        return (_GAIN / _PIXELS_PER_SAMPLE) * roughness[..., None]
+        return (self._gain / _PIXELS_PER_SAMPLE) * roughness[..., None]
 
     def agreement(self) -> Agreement:
         """The state of the match at the last call."""
-        source_cover, residual, edges = self._last
+        source_cover, residual, natural = self._last
         cover, detail = self.observed[:, :1], self.observed[:, 1:]
         shared = cover * source_cover
         information = (_log_volume(detail, shared.square()) - _log_volume(residual, shared.square())).clamp(min=0)
         samples = shared.square().sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE
         by_chance = 0.5 * detail.shape[1] * (len(self.source.channels) - 1) * self.order
         closeness = torch.exp(-0.5 * ((cover - source_cover) / _OUTLINE_TOLERANCE).square().clamp(max=40))
+        mine, theirs = (torch.stack(slopes(c.unflatten(-1, self.grid.shape), self.grid)) for c in (cover, source_cover))
+        parallel = (mine * theirs).sum(dim=0).flatten(2).clamp(min=0) * self.grid.spacing[0] ** 2
         return Agreement(
             detail=(samples * information - by_chance).clamp(min=0),
-            outline=(edges.square() * closeness).sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE,
+            outline=_OUTLINE_WORTH * (parallel * natural * closeness).sum(dim=(1, 2)),
             correlation=(1 - torch.exp(-2 * information / detail.shape[1])).sqrt(),
             overlap=(shared.sum(dim=(1, 2)) / (cover.square().sum(dim=(1, 2)) + 1e-6)).clamp(max=1),
         )

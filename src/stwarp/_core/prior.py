@@ -11,7 +11,7 @@ from stwarp._core.flow import Modes
 
 Model = Literal["rigid", "similarity", "affine", "diffeomorphic"]
 
-_USUAL = (0.15, 0.2)  # a and strain
+_USUAL = (0.12, 0.22)  # a and strain
 _USUAL_LOG_SPREAD = (1.0, 0.5)
 _TRIAL_FACTOR = (1.6, 1.5)
 
@@ -65,8 +65,9 @@ class Prior:
             spread = spread * self.strain / ((spread[:, None] * modes.wavenumbers).norm() + 1e-10)
         else:
             spread = spread * self.sigma
-        spread = (spread / self.stiffness).clamp(1e-9, 1.0)
-        return torch.cat([spread.new_ones(ndim * (ndim + 1)), spread, spread, *[self.depth * spread] * (ndim - 2)])
+        spread = (spread / self.stiffness).clamp(max=1.0)
+        each = [spread.new_ones(ndim * (ndim + 1)), spread, spread, *[self.depth * spread] * (ndim - 2)]
+        return torch.cat(each).clamp(min=1e-9)
 
 
 def factorise(hessian: Tensor, deviations: Tensor) -> Tensor:

@@ -1,6 +1,6 @@
 """Tissue as pixels, and rasterization of weighted points."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -17,6 +17,7 @@ class Raster:
     `tissue` (*shape) runs from 0 to 1. `values` (channel, *shape) is already multiplied by it, so that a ratio of
     the two after blurring is a mean over tissue alone. The first `amounts` channels cannot be negative, and are
     noisier where they are higher. `cuts` (*shape) marks edges made by the instrument and not by the tissue.
+    `trust` is below 1 where errors are not sampling noise but patches, as in a stain, which a warp would chase.
     """
 
     grid: Grid
@@ -24,12 +25,13 @@ class Raster:
     values: Tensor
     amounts: int = 1
     cuts: Tensor | None = None
+    trust: float = 1.0
 
     def cropped(self, *ranges: slice) -> "Raster":
         """The samples in one index range for each axis, x first."""
         box = (..., *ranges[::-1])
         cuts = None if self.cuts is None else self.cuts[box]
-        return Raster(self.grid.cropped(*ranges), self.tissue[box], self.values[box], self.amounts, cuts)
+        return replace(self, grid=self.grid.cropped(*ranges), tissue=self.tissue[box], values=self.values[box], cuts=cuts)
 
     def trimmed(self) -> "Raster":
         """A section without its empty margin."""

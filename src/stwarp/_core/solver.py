@@ -63,7 +63,7 @@ class Step:
 
     def change(self, deviations: Tensor, factor: Tensor) -> Tensor:
         whitened = deviations * self.descent - self.state / deviations
-        return deviations * torch.cholesky_solve(whitened[..., None], factor)[..., 0].nan_to_num(0, 0, 0)
+        return deviations * torch.cholesky_solve(whitened[..., None], factor)[..., 0]
 
     def shift(self, change: Tensor) -> Tensor:
         """How far `change` moves each point, (batch, n, ndim)."""

@@ -21,7 +21,7 @@ from stwarp._registration.section import Section
 EVENNESS = 0.85  # while poses compete, so that one bold structure does not decide
 _COST_WEIGHT = 0.8
 _UNRELATED = 0.2  # of the section's size, between poses that are not versions of each other
-_MIRROR_MARGIN = (1.2, 4.0)  # a factor and nats
+_MIRROR_MARGIN = (1.6, 2.0)  # a factor and nats
 
 
 class Problem(Protocol):
@@ -33,6 +33,10 @@ class Problem(Protocol):
     @property
     def size(self) -> float:
         """The observed section's size in the units of `marks`."""
+
+    @property
+    def overhang_cost(self) -> float:
+        """Nats, for each pixel to the unit, if all of the observed tissue lay off the source's."""
 
     def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
         """Both sides with this many pixels to the observed unit. Parts of the source far from `near` may be left out."""
@@ -47,6 +51,7 @@ class Round:
     modes: int
     steps: int
     keep: int
+    evenness: float = EVENNESS
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,18 +85,24 @@ def enter(problem: Problem, scores: Tensor, matrices: Tensor, options: Options) 
     return [Candidate(problem, warps[i : i + 1], matrix, score) for i, (matrix, score) in enumerate(found)]
 
 
-def leader(candidates: Sequence[Candidate]) -> Candidate:
-    """The strongest, but a mirror image only if it is clearly better."""
-    factor, nats = _MIRROR_MARGIN
-    return max(candidates, key=lambda c: (c.strength - nats) / factor if c.mirrored else c.strength)
+def _standings(candidates: Sequence[Candidate]) -> tuple[list[Candidate], Candidate | None]:
+    """The best of each handedness, strongest first, and the strongest pose unrelated to both."""
+    ranked = sorted(candidates, key=lambda c: -c.strength)
+    hands = [ranked[0], *[c for c in ranked if c.mirrored != ranked[0].mirrored][:1]]
+    return hands, next((c for c in ranked if all(c.distance(best) > _UNRELATED for best in hands)), None)
 
 
 def rival(candidates: Sequence[Candidate]) -> Candidate | None:
-    """The strongest pose unrelated to the leader. The best mirror image is no rival: tissue is often symmetric."""
-    best = leader(candidates)
-    ranked = sorted(candidates, key=lambda c: -c.strength)
-    kin = [best, *[c for c in ranked if c.mirrored != best.mirrored][:1]]
-    return next((c for c in ranked if all(c.distance(k) > _UNRELATED for k in kin)), None)
+    """The strongest pose that is plainly another. The best mirror image is no rival: tissue is often symmetric."""
+    return _standings(candidates)[1]
+
+
+def leader(candidates: Sequence[Candidate]) -> Candidate:
+    """The strongest, but a mirror image only if it rises clearly further above the rival than the other hand does."""
+    hands, other = _standings(candidates)
+    chance = other.strength if other else 0.0
+    factor, nats = _MIRROR_MARGIN
+    return max(hands, key=lambda c: (c.strength - chance - nats) / factor if c.mirrored else c.strength - chance)
 
 
 def shortlist(candidates: Sequence[Candidate], count: int, apart: float) -> list[Candidate]:
@@ -105,8 +116,8 @@ def shortlist(candidates: Sequence[Candidate], count: int, apart: float) -> list
         kept.append(ranked[first])
         reach = apart * ranked[first].problem.size * len(ranked[first].marks) ** 0.5
         is_open &= np.linalg.norm(marks - marks[first], axis=1) > reach
-    best_of_each_hand = [next((c for c in ranked if c.mirrored == hand), None) for hand in (False, True)]
-    return list(dict.fromkeys([*kept, *filter(None, [*best_of_each_hand, rival(ranked)])]))
+    hands, other = _standings(ranked)
+    return list(dict.fromkeys([*kept, *hands, *filter(None, [other])]))
 
 
 def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Candidate]:
@@ -115,10 +126,10 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
     for problem in dict.fromkeys(c.problem for c in candidates):
         group = [c for c in candidates if c.problem is problem]
         warp = joined([c.warp for c in group]).with_modes(this.modes)
-        match = Match(*problem.levels(this.pixels, EVENNESS, warp), warp.modes, 1, Known())
+        match = Match(*problem.levels(this.pixels, this.evenness, warp), warp.modes, 1, Known())
         fit = solve([match], warp, prior, this.steps)
         agreement = match.agreement()
-        strengths = (agreement.strength - _COST_WEIGHT * fit.cost).nan_to_num(0, 0, 0)
+        strengths = (agreement.strength - _COST_WEIGHT * fit.cost - problem.overhang_cost * this.pixels * (1 - agreement.overlap)).nan_to_num(0, 0, 0)
         found = zip(group, fit.warp.matrix.cpu().numpy(), strengths.tolist(), agreement.detail.tolist(), strict=True)
         results += [
             replace(c, warp=fit.warp[i : i + 1], matrix=matrix.astype(float), strength=strength, detail=detail)

@@ -16,9 +16,10 @@ from stwarp._registration.section import Section
 from stwarp._registration.volume import Pile
 from stwarp._values.steps import Linear
 
-_SEARCH_PIXELS = 28
-_FINEST_SEARCH = 1 / 50  # of the atlas's size
+_SEARCH_PIXELS = 40
+_FINEST_SEARCH = 1 / 66  # of the atlas's size
 _TILTS = ((0.0, 0.0), (0.0, -0.12), (0.0, 0.12))  # slopes along x and y; a blade mostly errs about the other axis
+_OVER = 1.0
 _REACH = 8  # pixels that a fit may move across the planes at one level
 _PRIOR_AREA = 0.001  # of the section; a region seen over less keeps mostly what the reference predicts for it
 _MOST_LEARNT = 4  # channels
@@ -32,6 +33,9 @@ class Cut:
     observed: Section
     pile: Pile
     size: float
+
+    @property
+    def overhang_cost(self): return _OVER
 
     def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
         sigma, pile = max(self.size / pixels, min(self.pile.raster.grid.spacing)), self.pile

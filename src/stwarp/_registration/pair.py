@@ -20,9 +20,11 @@ from stwarp._values.transform import Transform
 
 _SEARCH_PIXELS = 28
 _ANGLES = 48
+_KNOWN=.05
 _ENTRANTS = 10
 _ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
-_COARSEST, _FINEST = 40, 130
+_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, evenness=0.1)
+_COARSEST, _FINEST = 32, 130
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _LARGEST_RATIO = 6.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
 _CORNERS = np.array([[-0.4, -0.4], [-0.4, 0.4], [0.4, -0.4], [0.4, 0.4]])
@@ -39,6 +41,7 @@ class Pair:
     source: Section
     scale: float
     swapped: bool
+    overhang_cost = 0.0
     _levels: dict[tuple[float, float], tuple[Level, Level]] = field(default_factory=dict)
 
     @classmethod
@@ -65,19 +68,28 @@ def _same_units_scale(moving: Section, fixed: Section) -> float:
     return ratio * moving.unit / fixed.unit
 
 
+def _scale_is_known(moving: Section, fixed: Section) -> bool:
+    return bool(moving.um_per_unit and fixed.um_per_unit)
+
+
+def _prior(moving: Section, fixed: Section) -> Prior:
+    return Prior(scale=_KNOWN) if _scale_is_known(moving, fixed) else Prior()
+
+
 def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tuple[list[float], int]]:
     """Scales to search and the channels to take as shared, from the likeliest on."""
     stated = _same_units_scale(moving, fixed)
     plausible = 1 / _LARGEST_RATIO < stated < _LARGEST_RATIO
-    if (moving.um_per_unit and fixed.um_per_unit) or options.model == "rigid":
+    if _scale_is_known(moving, fixed) or options.model == "rigid":
         if not plausible:
             raise verdict.sizes_differ(stated, (1 / _LARGEST_RATIO, _LARGEST_RATIO))
-        likely, others = [stated], [stated / 1.18, stated * 1.18]
+        likely, others = [stated], []
     else:
         likely = [stated] * plausible + [1.0] * int(abs(np.log(stated)) > 0.08)
         others = [s for s in _SCALES.tolist() if abs(np.log(np.divide(likely, s))).min() > 0.06]
     yield likely, options.shared
-    yield others, options.shared
+    if others:
+        yield others, options.shared
     if options.shared:
         yield likely, 0
 
@@ -92,10 +104,10 @@ def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candida
             turns = guidance.turns(moving.to_frame.matrix, fixed.to_frame.matrix, options, _ANGLES, pair.swapped)
             found = search(*pair.levels(_SEARCH_PIXELS, EVENNESS), Sweep(*turns, shared))
             entrants += enter(pair, *best_poses(*found, _ENTRANTS // 2), options)
-        finalists += contest(shortlist(entrants, _ENTRANTS, 0.12), _ROUNDS, Prior(), options)
+        finalists += contest(shortlist(entrants, _ENTRANTS, 0.12), _ROUNDS, _prior(moving, fixed), options)
         if verdict.is_plain(finalists):
-            break
-    return finalists
+            return finalists
+    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
 
 
 def _reversed(pairs: Pairs | None, pair: Pair, warp: Warp) -> Pairs | None:
@@ -134,7 +146,7 @@ def align_pair(moving: Section, fixed: Section, options: Options) -> Transform:
     landmarks = marked and guidance.anchors(marked, observed, source.to_frame, miss)
     finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
     levels = ladder(coarsest, float(finest), options, unit)
-    fit, agreement = refine(pair, warp, options.prior(Prior(), unit), levels, options.stage(0.5, 1.0), landmarks)
+    fit, agreement = refine(pair, warp, options.prior(_prior(moving, fixed), unit), levels, options.stage(0.5, 1.0), landmarks)
 
     chain = (observed.to_frame, *steps_of(fit.warp, options), source.to_frame.inverse)
     determinant = float(fit.warp.matrix[0].det())

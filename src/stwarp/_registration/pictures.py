@@ -18,10 +18,12 @@ from stwarp._values.steps import Linear
 _SIDE = 480  # pixels along the longer side, at the most
 _FEWEST_PIXELS = 16
 _VALUES_AT_ONCE = 1 << 24
-_THRESHOLD = 0.15  # of strong stain
+_THRESHOLD = 0.22  # of the usual stain
 _CLOSING = 0.012  # of the tissue's size; narrower gaps are tissue
 _OPENING = 0.04  # of the tissue's size; thinner things that stand alone are frames, streaks and dust
-_COLOURS = 2
+_LEAST_HUE = 0.35  # of the darkness
+_COLOURS = 1
+_TRUST = 0.55
 _GRAIN = 1.2  # pixels
 
 
@@ -48,26 +50,48 @@ def _without_alpha(pixels: Tensor) -> tuple[Tensor, Tensor]:
     return (pixels[:-1], alpha > 0.99) if is_alpha else (pixels, torch.ones_like(alpha, dtype=torch.bool))
 
 
-def _stain(pixels: Tensor, usable: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-    """Each channel's departure from the background, positive where there is stain, and the pixels that show it."""
+def _unpadded(grey: Tensor) -> Tensor:
+    """Scanners and cropping tools pad with exact black or white, which says nothing about the background."""
+    is_white = grey > grey.max() - 0.015 * (grey.max() - grey.min())
+    rows, columns = (is_white.float().mean(dim=axis) < 0.97 for axis in (1, 0))
+    return shrink(rows[:, None] & columns & (grey != 0), 2)
+
+
+def _fluorescence(pixels: Tensor, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    stain = pixels - _quantile(pixels[:, usable], 0.1)[:, None, None]
+    stain = stain * usable / (_quantile(stain[:, usable], 0.99)[:, None, None] + 1e-12)
+    return stain, stain.mean(dim=0), stain.mean(dim=0)
+
+
+def _absorbance(pixels: Tensor, background: Tensor, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    absorbed = (1 - pixels / background.clamp(min=1e-12)[:, None, None]).clamp(max=0.97) * usable
+    stain, darkness = -torch.log1p(-absorbed), absorbed.mean(dim=0)
+    # Fiducials, dust and shadows are grey, so where the stain has a hue, the hue alone marks tissue.
+    hue, power = absorbed - darkness, darkness.clamp(min=0).square().mean()
+    usual = (hue * darkness.clamp(min=0)).mean(dim=(1, 2))
+    if usual.norm() > _LEAST_HUE * power:
+        darkness = torch.minimum(darkness, torch.einsum("c,cyx->yx", usual * power / usual.square().sum(), hue))
+    # Nuclear stains absorb red and eosin does not, so red is the channel most like a density of cells.
+    return stain, stain[0] if len(stain) == 3 else stain.mean(dim=0), darkness
+
+
+def _stain(pixels: Tensor, usable: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
+    """The stain in each channel, its overall amount, and an image that shows where there is tissue."""
     grey = pixels.mean(dim=0)
     roughness = smooth(torch.hypot(*slopes(grey, grid)), grid, 2.0)
-    # Scanners pad with exact black, which says nothing about the background.
-    exposed = usable & shrink(grey != 0, 2)
+    exposed = usable & _unpadded(grey)
     exposed = exposed if exposed.sum() > 100 else usable
     flat = exposed & (roughness <= _quantile(roughness[exposed], 0.1))
-    if grey[flat].median() > grey[exposed & ~flat].mean():
-        background = _quantile(pixels[:, exposed & (grey >= grey[flat].median())], 0.5)
-        return (background[:, None, None] - pixels) * exposed, exposed
-    stain = pixels - _quantile(pixels[:, usable], 0.1)[:, None, None]
-    return stain * usable / (_quantile(stain[:, usable], 0.99)[:, None, None] + 1e-12), usable
+    ground = grey[flat].median()
+    if ground <= grey[exposed].mean() or ground <= 0:
+        return _fluorescence(pixels, usable)
+    return _absorbance(pixels, _quantile(pixels[:, exposed & (grey >= ground)], 0.5), usable & (grey != 0))
 
 
-def _tissue(amount: Tensor, usable: Tensor, grid: Grid) -> Tensor:
-    amount = smooth(amount, grid, 0.8)
-    values = amount[usable]
-    strong = _quantile(values[values >= values.clamp(min=0).mean()], 0.75)
-    stained = amount > _THRESHOLD * strong
+def _tissue(signal: Tensor, usable: Tensor, grid: Grid) -> Tensor:
+    signal = smooth(signal, grid, 0.8)
+    values = signal[usable]
+    stained = signal > _THRESHOLD * _quantile(values[values >= values.clamp(min=0).mean()], 0.5)
     size = float(stained.sum()) ** 0.5
     reach = max(1.5, _CLOSING * size)
     closed = shrink(grow(stained, reach), reach)
@@ -101,9 +125,8 @@ def from_image(
         raise UnusableSection(f"The image of {name} is blank, or all of it is masked.")
 
     unit_grid = Grid((0.0, 0.0), (1.0, 1.0), tuple(usable.shape[::-1]))
-    stain, usable = _stain(pixels, usable, unit_grid)
-    amount = stain.mean(dim=0)
-    tissue = _tissue(amount, usable, unit_grid)
+    stain, amount, signal = _stain(pixels, usable, unit_grid)
+    tissue = _tissue(signal, usable, unit_grid)
     if tissue.sum() < _FEWEST_PIXELS**2:
         raise UnusableSection(f"No tissue stands out from the background in the image of {name}.")
     amount = amount.clamp(min=0)
@@ -117,4 +140,4 @@ def from_image(
     first_centre = image.origin + (step - image.spacing) / 2
     to_frame = Linear(similarity(np.eye(2) / unit, first_centre + middle * unit))
     pixel = max(raster.grid.spacing)
-    return Section(replace(raster, cuts=straight_edges(raster, pixel)), to_frame, _GRAIN * pixel, pixel, um_per_unit)
+    return Section(replace(raster, cuts=straight_edges(raster, pixel), trust=_TRUST), to_frame, _GRAIN * pixel, pixel, um_per_unit)

@@ -26,12 +26,13 @@ EVENNESS = 0.5
 
 _ANGLES = 40
 _ENTRANTS = 48
-_ROUNDS = (Round(28, 16, 6, keep=16), Round(44, 32, 6, keep=6), Round(66, 48, 6, keep=4))
-_COARSEST, _FINEST = 90, 130
+_ROUNDS = (Round(36, 16, 5, keep=16, evenness=0.6), Round(58, 32, 5, keep=6, evenness=0.6))
+_TIEBREAK = Round(100, 48, 4, keep=6, evenness=0.3)
+_COARSEST, _FINEST = 85, 130
 _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
 _SIZE_RANGE = (1 / 8, 2.0)
-_PLAIN_LEAD = 1.4
+_PLAIN_LEAD = 1.8
 _LEARNING_ROUNDS = 2
 _ADAPT = False
 
@@ -100,8 +101,8 @@ def find_cut(section: Section, where: Where, options: Options) -> list[Candidate
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, PRIOR, options)
         if verdict.is_plain(finalists, _PLAIN_LEAD):
-            break
-    return finalists
+            return finalists
+    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], PRIOR, options)
 
 
 def _given_cut(section: Section, start: Pairs, where: Where, options: Options) -> tuple[Pile, Warp]:

@@ -10,7 +10,6 @@ from stwarp._core.features import Level
 from stwarp._core.grid import Grid, sample, smooth
 
 _RIM_WEIGHT = 6.0
-_CUT_DISCOUNT = 0.0
 _VALUES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 25}  # within the cache, and enough to fill the card
 
 
@@ -26,11 +25,11 @@ class Sweep:
     shared: int
 
 
-def _pattern(level: Level, channels: int, discount_cuts: bool) -> Tensor:
+def _pattern(level: Level, channels: int) -> Tensor:
     tissue, detail = level.planes[:, :1], level.planes[:, 1 : 1 + channels]
     rim = _RIM_WEIGHT * (tissue - smooth(tissue, level.grid, 2 * level.pixel))
-    if discount_cuts and level.cuts is not None:
-        rim = rim * (1 - _CUT_DISCOUNT * level.cuts)
+    if level.cuts is not None:
+        rim = rim * (1 - level.cuts)
     return torch.cat([rim, detail * tissue / detail.shape[1] ** 0.25], dim=1)
 
 
@@ -56,16 +55,16 @@ def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor
     turns = torch.stack([cos, -sin, sin, cos], dim=1).reshape(-1, 2, 2)
     linear = torch.cat([turns * turns.new_tensor([1, -1 if mirror else 1]) for mirror in sweep.mirrors])
 
-    channels, both_cut = sweep.shared or 3, observed.cuts is not None and source.cuts is not None
+    channels = sweep.shared or 3
     radius = float((observed.grid.points(device).norm(dim=1) * (observed.channels[0].flatten() > 0.1)).max()) + pixel
     canvas = Grid.covering((-radius, -radius), (radius, radius), pixel)
-    turned = sample(_pattern(observed, channels, both_cut), observed.grid, canvas.points(device) @ linear)
+    turned = sample(_pattern(observed, channels), observed.grid, canvas.points(device) @ linear)
     turned = (turned / (turned[0].norm() + 1e-6)).unflatten(2, canvas.shape)
     side = canvas.size[0]
     # A third of the section may hang over the source's edge before it wraps around.
     shape = [next_fast_len(max(n + side // 3, side), real=True) for n in source.grid.plane.shape]
     mine = torch.fft.rfft2(turned, shape).conj().resolve_conj()
-    theirs = torch.fft.rfft2(_pattern(source, channels, both_cut), shape)
+    theirs = torch.fft.rfft2(_pattern(source, channels), shape)
     at_once = max(1, _VALUES_AT_ONCE.get(device.type, 1) // (len(mine) * shape[0] * shape[1]))
     peaks = [_correlate(mine, part, shape, not sweep.shared).max(dim=2) for part in theirs.split(at_once)]
     scores, place = torch.cat([peak.values for peak in peaks]), torch.cat([peak.indices for peak in peaks])

@@ -31,6 +31,7 @@ _MOST_SCOUTS = 48
 _TOLERANCE = 0.05  # of the atlas's size, between a section's own level and the stack's
 _ROUND = Round(pixels=30, modes=12, steps=5, keep=1)
 _PRIOR = Prior(scale=0.05, shear=0.06, a=0.25, strain=0.1)
+_SURE = 13.0  # nats
 _SUSPECT = 0.55  # of the neighbours' strength
 _MISPLACED = 1.5  # times its strength where z puts it
 _FACE_DOWN = 0.1  # gain in correlation with the neighbours
@@ -56,7 +57,7 @@ class Block:
     def _painted(self) -> Raster:
         return self.pile.painted()
 
-    def cut_at(self, z: float) -> Section:
+    def cut_at(self, z: float) -> Raster:
         whole, device = self._painted, self.pile.codes.device
         points = lift(self.grid.points(device), 3)
         points[:, 2] = z
@@ -65,7 +66,7 @@ class Block:
             sample(field[None], whole.grid, points)[0].unflatten(1, self.grid.shape)
             for field in (whole.tissue[None], whole.values)
         )
-        return Section(Raster(self.grid, tissue[0], values), Linear(np.eye(3)), *self.grid.spacing)
+        return Raster(self.grid, tissue[0], values)
 
     def scale_of(self, section: Section) -> float:
         """The section's unit in the frame."""
@@ -88,7 +89,7 @@ class Seat:
         fields = smooth(fields, raster.grid, 0.5 * grid.spacing[0] / scale)
         points = move(fields.new_tensor(self.pose.inverse.matrix), grid.points(section.device))
         drawn = sample(fields[None], raster.grid, points[None])[0].unflatten(1, grid.shape)
-        return Raster(grid, drawn[0], drawn[1:], raster.amounts)
+        return replace(raster, grid=grid, tissue=drawn[0], values=drawn[1:], cuts=None)
 
 
 def _shared_block(scouted: dict[int, list[Candidate]], sections: Sequence[Section]) -> Block:
@@ -115,8 +116,9 @@ def _votes(z: float, finalists: Sequence[Candidate], block: Block) -> Votes:
     return Votes(z, levels, np.array([c.strength for c in in_plane] or [0.0] * len(levels)))
 
 
-def _seat_at(z: float, section: Section, block: Block, options: Options) -> Seat:
-    pair = Pair(section, block.cut_at(z), block.scale_of(section), swapped=False)
+def _seat_at(z: float, section: Section, block: Block, options: Options, guide: Raster | None = None) -> Seat:
+    """The best pose against the atlas's plane at `z`, or against a `guide` in the block's frame."""
+    pair = Pair(section, Section(guide or block.cut_at(z), Linear(np.eye(3)), *block.grid.spacing), block.scale_of(section), swapped=False)
     angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, 40)
     if block.pile.volume.midline is not None and block.pile.plane != "sagittal":
         mirrors = mirrors[:1]
@@ -130,6 +132,18 @@ def _seat_at(z: float, section: Section, block: Block, options: Options) -> Seat
 
 def _nearby(index: int, count: int) -> list[int]:
     return [i for i in range(max(0, index - _NEIGHBOURS), min(count, index + _NEIGHBOURS + 1)) if i != index]
+
+
+def _helped_by_neighbours(seats: list[Seat], sections: Sequence[Section], block: Block, options: Options) -> list[Seat]:
+    """A section that the atlas hardly recognises may still look like the next one. Works outwards from sure ones."""
+    seats, unsure = list(seats), {index for index, seat in enumerate(seats) if seat.strength < _SURE}
+    while sure_beside := [(i, j) for i in unsure for j in (i - 1, i + 1) if 0 <= j < len(seats) and j not in unsure]:
+        index = max(sure_beside, key=lambda two: seats[two[1]].strength)[0]
+        guides = [seats[j].upright(sections[j], block.grid) for i, j in sure_beside if i == index]
+        guided = [_seat_at(seats[index].z, sections[index], block, options, guide) for guide in guides]
+        seats[index] = max([seats[index], *guided], key=lambda seat: seat.strength)
+        unsure.remove(index)
+    return seats
 
 
 def _one_handedness(seats: list[Seat], sections: Sequence[Section], block: Block) -> list[Seat]:
@@ -202,4 +216,5 @@ def seat_sections(
             elsewhere = _seat_at(own_level, sections[index], block, options)
             if elsewhere.strength > _MISPLACED * seats[index].strength:
                 seats[index] = replace(elsewhere, out_of_order=True)
+    seats = _helped_by_neighbours(seats, sections, block, options)
     return block, _one_handedness(seats, sections, block) if options.mirror is None else seats, is_distance

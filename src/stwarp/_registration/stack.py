@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
+from stwarp._core.grid import sample, slopes, smooth
 from stwarp._core.solver import solve
 from stwarp._core.prior import Prior
 from stwarp._errors import AlignmentError
@@ -18,7 +20,7 @@ from stwarp._registration.options import Options, Pairs
 from stwarp._registration.pair import align_pair
 from stwarp._registration.placement import refusal
 from stwarp._registration.refine import steps_of
-from stwarp._registration.section import Section
+from stwarp._registration.section import Section, similarity
 from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
 
@@ -28,6 +30,11 @@ _WIDTHS = (1.0, 1.5, 2.2, 3.3, 5.0)  # of the smoothing, in usual gaps between s
 _TRACKS = 250  # from each section
 _POSE_ROUNDS = 3
 _WIDEN = 1.0
+_SOFT=.3
+_POW=1
+_EDGE=300
+_SURFACE=.03
+_ISO=0
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,7 @@ class _Tracks:
     near: np.ndarray
     xy: np.ndarray
     weight: np.ndarray
+    outward: np.ndarray
 
     def posed(self, poses: Sequence[Linear]) -> np.ndarray:
         return np.array([poses[index](xy) for index, xy in zip(self.near, self.xy, strict=True)])
@@ -76,6 +84,10 @@ def _link(sections: Sequence[Section], options: Options) -> tuple[list[int], lis
 
 def _follow(index: int, section: Section, links: Sequence[Transform]) -> _Tracks:
     start = section.spread_points(_TRACKS)
+    raster = section.raster
+    cover = smooth(raster.tissue, raster.grid, _SURFACE)
+    inward = sample(torch.stack(slopes(cover, raster.grid))[None], raster.grid, raster.probes(_TRACKS)[None], "border")
+    outward = -_SURFACE * section.unit * inward[0].T.cpu().numpy() @ section.to_frame.matrix[:2, :2]
     found = {index: (start, np.ones(len(start)))}
     for direction in (1, -1):
         xy, weight = found[index]
@@ -85,7 +97,7 @@ def _follow(index: int, section: Section, links: Sequence[Transform]) -> _Tracks
             link = links[other - 1] if direction > 0 else links[other].inverse
             xy, weight = found[other] = link.apply(xy), weight * np.maximum(link.overlap(xy), 0.3)
     near = sorted(found)
-    return _Tracks(np.array(near), np.array([found[i][0] for i in near]), np.array([found[i][1] for i in near]))
+    return _Tracks(np.array(near), np.array([found[i][0] for i in near]), np.array([found[i][1] for i in near]), outward)
 
 
 def _smoothed(positions: np.ndarray, offsets: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -119,6 +131,43 @@ def _targets(tracks: Sequence[_Tracks], poses: Sequence[Linear], z: np.ndarray) 
     return [estimate(index, width, True) for index in range(len(tracks))]
 
 
+def _steadied(poses: Sequence[Linear], tracks: Sequence[_Tracks]) -> list[Linear]:
+    """One Gauss-Newton step towards the poses under which all tracks move least.
+
+    Spots that move a lot count less, so a structure that wanders does not drag its sections along.
+    """
+    count = len(poses)
+    normal, right = 1e-9 * np.eye(3 * count), np.zeros(3 * count)
+    posed = [track.posed(poses) for track in tracks]
+    centre = posed[0].mean(axis=(0, 1))
+    size = posed[0][0].std()
+    for index, (track, xy) in enumerate(zip(tracks, posed, strict=True)):
+        xy = (xy - centre) / size
+        own = xy[track.near == index][0]
+        design = np.zeros((len(own), 2, 3))
+        design[:, :, 0], design[:, :, 1:] = own[:, ::-1] * [-1, 1], np.eye(2)
+        outward = track.outward @ poses[index].matrix[:2, :2].T
+        metric = np.eye(2) * (1+_ISO*_EDGE*(outward**2).sum(1))[:,None,None] + _EDGE * outward[:, :, None] * outward[:, None]
+        both = np.concatenate([design, -design], axis=2)
+        for other, there, weight in zip(track.near, xy, track.weight, strict=True):
+            if other == index:
+                continue
+            gap = there - own
+            lengths = np.sqrt(np.einsum("nd,nde,ne->n", gap, metric, gap) / np.trace(metric, axis1=1, axis2=2))
+            weight = weight / (1 + lengths / (_SOFT * np.median(lengths) + 1e-12)) ** _POW
+            pulled = (weight[:, None, None] * metric @ both).reshape(-1, 6)
+            ends = np.r_[3 * index : 3 * index + 3, 3 * other : 3 * other + 3]
+            normal[np.ix_(ends, ends)] += pulled.T @ both.reshape(-1, 6)
+            right[ends] += pulled.T @ gap.ravel()
+    moved = []
+    for pose, (angle, *shift) in zip(poses, np.linalg.solve(normal, right).reshape(-1, 3), strict=True):
+        turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
+        matrix = similarity(turn, centre)
+        matrix[:2, 2] += centre + size * np.array(shift)
+        moved.append(pose.then(Linear(matrix)))
+    return moved
+
+
 def _poses(sections: Sequence[Section], links: Sequence[Transform], tracks: Sequence[_Tracks]) -> list[Linear]:
     """Rigid motions that bring neighbours together, and leave most sections face up and the middle one in place."""
     poses = [Linear(np.eye(3))]
@@ -128,6 +177,8 @@ def _poses(sections: Sequence[Section], links: Sequence[Transform], tracks: Sequ
         shared |= shared.sum() < 3
         step = guidance.procrustes(there[shared], here[shared], link.quality.mirrored, 1.0)
         poses.append(Linear(step).then(poses[-1]))
+    for _ in range(_POSE_ROUNDS):
+        poses = _steadied(poses, tracks)
     face_up = np.array([np.linalg.det(pose.matrix) > 0 for pose in poses])
     usual = np.flatnonzero(face_up == (face_up.mean() >= 0.5))
     back = poses[usual[len(usual) // 2]].inverse

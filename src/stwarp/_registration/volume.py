@@ -51,7 +51,7 @@ class Pile:
         if self.table is None:
             return raster
         paint = self.table.index_select(1, self.codes.flatten()).unflatten(1, self.codes.shape) * raster.tissue
-        return Raster(raster.grid, raster.tissue, torch.cat([raster.values, paint]), raster.amounts + self.amounts)
+        return replace(raster, values=torch.cat([raster.values, paint]), amounts=raster.amounts + self.amounts)
 
     def codes_at(self, points: Tensor) -> Tensor:
         """The region of the nearest voxel, for (..., 3)."""

@@ -87,5 +87,10 @@ class Image:
         """From (column, row) to (x, y)."""
         return Linear(np.vstack([np.c_[np.diag(self.spacing), self.origin], [0, 0, 1]]))
 
+    def _centres(self, rows: slice = slice(None)) -> np.ndarray:
+        """The (x, y) of the pixels in these rows, (row, column, 2)."""
+        height, width = self.array.shape[:2]
+        return self._from_pixels(np.stack(np.meshgrid(np.arange(width), np.arange(height)[rows]), axis=-1))
+
     def __repr__(self) -> str:
         return f"Image({self.array.dtype} {self.array.shape}, spacing={self.spacing}, origin={self.origin})"

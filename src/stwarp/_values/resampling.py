@@ -35,12 +35,11 @@ def resample(image: Image, backward: Mapping, canvas: Image, labels: bool, fill:
     height, width = canvas.array.shape[:2]
     if height * width * source.shape[2] > MOST_VALUES:
         raise ValueError(f"A warped image of {height} × {width} pixels would hold over {MOST_VALUES:,} values.")
-    result = np.empty((height * width, source.shape[2]), source.dtype)
-    to_pixels = image._from_pixels.inverse
-    for start in range(0, len(result), _PIXELS_AT_ONCE):
-        rows, columns = np.divmod(np.arange(start, min(start + _PIXELS_AT_ONCE, len(result))), width)
-        at = to_pixels(backward(canvas._from_pixels(np.stack([columns, rows], axis=1))))
-        result[start : start + _PIXELS_AT_ONCE] = _read(source, at, labels or source.dtype == bool, fill)
+    result = np.empty((height, width, source.shape[2]), source.dtype)
+    to_pixels, step = image._from_pixels.inverse, _PIXELS_AT_ONCE // width + 1
+    for start in range(0, height, step):
+        at = to_pixels(backward(canvas._centres(slice(start, start + step)).reshape(-1, 2)))
+        result[start : start + step] = _read(source, at, labels or source.dtype == bool, fill).reshape(-1, *result.shape[1:])
     array = result.reshape(height, width, *image.array.shape[2:])
     return Image(array, canvas.spacing, canvas.origin, um_per_unit=canvas.um_per_unit)
 
