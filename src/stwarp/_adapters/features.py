@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from stwarp._adapters.sides import Side
-from stwarp._errors import AlignmentError
+from stwarp._errors import AlignmentError, UnusableSection
 from stwarp._registration.channels import Measured, Table, joint_channels, shared_columns, total_counts
 from stwarp._registration.pictures import from_image
 from stwarp._registration.points import from_points
@@ -19,8 +19,7 @@ Features = str | Sequence[str]
 
 _FEWEST_SHARED_GENES = 3  # for "auto"; fewer could be a chance likeness of names
 _OWN_CHANNELS = 5
-_GRAIN = 2.0
-_CH=12
+_GRAIN = 1.5  # point spacings; means of measurements stay useful at a finer scale than counts of points
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,15 @@ class Prepared:
 def _points(side: Side, device: torch.device) -> Section:
     counts = None if side.counts is None else side.counts[np.isfinite(side.fitted_xy).all(axis=1)]
     return from_points(side.usable_xy, side.name, device, side.um_per_unit, counts)
+
+
+def why_unusable(side: Side) -> str | None:
+    """Why a side's points outline no tissue, if they do not."""
+    try:
+        _points(side, torch.device("cpu"))
+    except UnusableSection as error:
+        return str(error)
+    return None
 
 
 def _picture(side: Side, device: torch.device) -> Section:
@@ -97,7 +105,7 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
         data = zip(sections, sides, common if len(common[0].names) else tables, strict=True)
         measured = [Measured(section, side.fitted_xy, table) for section, side, table in data]
         if len(common[0].names):
-            for channels, found in zip(joint, joint_channels(measured, _CH), strict=True):
+            for channels, found in zip(joint, joint_channels(measured), strict=True):
                 channels.append(found)
         else:
             for channels, one in zip(own, measured, strict=True):

@@ -12,7 +12,6 @@ from stwarp._core.raster import Raster
 
 _MARGIN = 2.0  # pixels of empty ground around the tissue
 _SURROUND = 5.0  # pixels; slower changes are taken for staining or detection, not anatomy
-_POWER = 0.5
 _DEPTH_BLUR = 0.5  # pixels; a section is thin, so a volume is blurred less across its planes than within them
 
 
@@ -53,7 +52,7 @@ def level(raster: Raster, sigma: float, evenness: float = 0.0) -> Level:
         across_planes /= across_planes.sum(dim=1, keepdim=True)  # the volume's end is not the tissue's
     tissue = along_axes(raster.tissue, blur).clamp(0, 1)
     tone = along_axes(raster.values, blur) / (tissue + 1e-6)
-    tone[: raster.amounts] = tone[: raster.amounts].clamp(min=0) ** _POWER
+    tone[: raster.amounts] = tone[: raster.amounts].clamp(min=0).sqrt()
 
     surround = smoother(grid, [_SURROUND * sigma] * 2, tissue.device)
     nearby_tissue = along_axes(tissue, surround) + 1e-6

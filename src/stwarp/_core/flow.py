@@ -18,6 +18,7 @@ from stwarp._core.grid import Grid, sample
 _SAMPLES_PER_HALF_WAVE = 4
 _PADDING = 0.2  # of the tissue's length; cosines are flat at the box's edge, so that edge is kept away
 _THINNEST = 1e-3
+_MOST_SUBSTEPS = 64
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Modes:
         values = self._heights.expand(*points.shape[:-1], -1)
         for axis in np.flatnonzero(self.orders.any(axis=0)).tolist():
             within = (points[..., axis, None] - self.low[axis]).clamp(0, self.width[axis])
-            values = (within * self.wavenumbers[:, axis]).cos_().mul_(values)
+            values = (within * self.wavenumbers[:, axis]).cos() * values
         return values
 
     def velocity(self, coefficients: Tensor) -> Tensor:
@@ -106,4 +107,4 @@ def safe_substeps(velocity: Tensor, grid: Grid) -> int:
         for axis in range(grid.ndim)
         if grid.size[axis] > 1
     )
-    return max(1, ceil(rate / (0.2 * velocity.shape[1])))
+    return min(max(1, ceil(rate / (0.2 * velocity.shape[1]))), _MOST_SUBSTEPS)

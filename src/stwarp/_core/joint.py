@@ -93,10 +93,10 @@ def solve_jointly(groups: Sequence[Group], shared: Warp, own_prior: Prior, share
         hessian = torch.stack(hessians).sum(dim=0, keepdim=True)
         descent = torch.stack([part.descent for part in pulled]).sum(dim=0)
         by_time = torch.stack([part.by_time for part in pulled]).sum(dim=0)
-        step = Step(shared, weight * hessian, weight * descent, weight * by_time)
-        change = step.change(
-            deviations, factorise(step.hessian + 1e-3 * step.hessian.diagonal(dim1=1, dim2=2).diag_embed(), deviations)
-        )
+        step = Step(shared, weight * hessian, weight * descent, lambda change, left=weight * by_time: left)
+        # The Hessian is only that of a sample, so it is padded a little.
+        factor = factorise(step.hessian + 1e-3 * step.hessian.diagonal(dim1=1, dim2=2).diag_embed(), deviations)
+        change = step.change(deviations, factor)
 
         trial = step.taken(change, deviations, generators)
         unit = shared.matrix[0].det().abs() ** (1 / 3)

@@ -15,7 +15,6 @@ from stwarp._core.term import Pull
 
 _PIXELS_PER_SAMPLE = 4 * torch.pi  # white noise blurred by one pixel has one independent value in this area
 _GAIN = 3.2
-_OUTLINE_WEIGHT = 1.0
 _LEAST_COVER_NOISE = 0.05
 _LEAST_DETAIL_VARIANCE = 0.02
 _OUTLINE_TOLERANCE = 0.15
@@ -23,7 +22,6 @@ _OUTLINE_WORTH = 0.7
 _NEIGHBOURHOOD = 2.0  # pixels over which a class makes itself more likely
 _BASE_RATE = 0.01
 _CENTRAL_RADIUS = 0.45
-_UNSHRINK = 0.5
 _SHARED_POWER = 1.5
 
 
@@ -71,7 +69,7 @@ class Match:
         self.observed = observed.planes.flatten(2)
         tissue = self.lattice.gather(self.observed[:, 0])
         self.strictness = tissue / (tissue.sum(dim=1, keepdim=True) + 1e-6) / observed.pixel**2
-        self._gain = _GAIN * observed.trust * source.trust
+        self._trust = max(observed.trust, source.trust)
         self.classes: Tensor | None = None
         self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
         self._edge = _edge(self.observed[:, :1])
@@ -91,10 +89,8 @@ class Match:
         shared, matched = (cover * warped[:, :1]) ** _SHARED_POWER, self.classes[:, MATCH, None]
         weight = shared * matched
         predicted, detail_slopes = contrast.predict(warped[:, 1:], gradients[:, :, 1:], detail, weight, self.order)
-        if _UNSHRINK:
-            detail_slopes = (
-                detail_slopes * ((weighted_mean(predicted.square(), weight) + 1e-2) ** (-_UNSHRINK / 2))[:, None]
-            )
+        # Noise in the source flattens a least-squares contrast, and with it the slopes; this restores half of that.
+        detail_slopes = detail_slopes * (weighted_mean(predicted.square(), weight)[:, None] + 1e-2) ** -0.25
 
         # Channels that share their noise must not be counted twice.
         factor = torch.linalg.cholesky_ex(_covariance(detail - predicted, weight))[0]
@@ -116,7 +112,7 @@ class Match:
         )
         self._last = warped[:, :1], detail - predicted, natural
 
-        weight = torch.cat([_OUTLINE_WEIGHT * edges, shared.expand_as(predicted)], dim=1) * self.classes[:, MATCH, None]
+        weight = torch.cat([edges, shared.expand_as(predicted)], dim=1) * self.classes[:, MATCH, None]
         pull = gradients * (weight * (self._independence(residual, weight) / variance))[:, None]
         force = (pull * residual[:, None]).sum(dim=2)
         curvature = torch.stack([(row[:, None] * gradients).sum(dim=2) for row in pull.unbind(dim=1)], dim=1)
@@ -138,7 +134,7 @@ class Match:
         roughness = (image.diff(dim=-1).square() * mask[..., 1:]).sum(dim=(2, 3))
         roughness += (image.diff(dim=-2).square() * mask[..., 1:, :]).sum(dim=(2, 3))
         roughness = (roughness + 1e-3) / ((residual.square() * weight).sum(dim=2) + 1e-3)
-        return (self._gain / _PIXELS_PER_SAMPLE) * roughness[..., None]
+        return (_GAIN * self._trust / _PIXELS_PER_SAMPLE) * roughness[..., None]
 
     def agreement(self) -> Agreement:
         """The state of the match at the last call."""
@@ -152,7 +148,7 @@ class Match:
         mine, theirs = (torch.stack(slopes(c.unflatten(-1, self.grid.shape), self.grid)) for c in (cover, source_cover))
         parallel = (mine * theirs).sum(dim=0).flatten(2).clamp(min=0) * self.grid.spacing[0] ** 2
         return Agreement(
-            detail=(samples * information - by_chance).clamp(min=0),
+            detail=(samples * information - by_chance).clamp(min=0) * self._trust**0.5,
             outline=_OUTLINE_WORTH * (parallel * natural * closeness).sum(dim=(1, 2)),
             correlation=(1 - torch.exp(-2 * information / detail.shape[1])).sqrt(),
             overlap=(shared.sum(dim=(1, 2)) / (cover.square().sum(dim=(1, 2)) + 1e-6)).clamp(max=1),

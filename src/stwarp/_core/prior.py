@@ -11,8 +11,6 @@ from stwarp._core.flow import Modes
 
 Model = Literal["rigid", "similarity", "affine", "diffeomorphic"]
 
-_USUAL = (0.12, 0.22)  # a and strain
-_USUAL_LOG_SPREAD = (1.0, 0.5)
 _TRIAL_FACTOR = (1.6, 1.5)
 
 
@@ -23,6 +21,7 @@ class Prior:
     The first six fields are standard deviations of each kind of linear motion, and zero forbids it. `a` and `p`
     are those of the penalty. Its weight σ is `sigma` if that is given, and is otherwise set so that the flow's
     expected root-mean-square gradient is `strain / stiffness`. Out of the plane it is `depth` times that.
+    When the data choose `a` and `strain`, the logarithm of the latter is expected to stay within about `doubt`.
     """
 
     shift: float = 1.0
@@ -31,13 +30,15 @@ class Prior:
     tilt: float = 0.1
     scale: float = 0.15
     shear: float = 0.06
-    a: float = _USUAL[0]
-    strain: float = _USUAL[1]
+    a: float = 0.12
+    strain: float = 0.22
     p: float = 2.0
     depth: float = 0.5
     stiffness: float = 1.0
     sigma: float | None = None
     fixed_a: bool = False
+    doubt: float = 0.5
+    adapted_from: tuple[float, float] | None = None
 
     def within(self, model: Model) -> "Prior":
         if model == "diffeomorphic":
@@ -91,6 +92,7 @@ def likeliest(prior: Prior, modes: Modes, hessian: Tensor, evidence: Tensor) -> 
     factor = factorise(hessian, deviations)
     explained = torch.linalg.solve_triangular(factor, (deviations * evidence)[..., None], upper=False)
     score = 0.5 * explained.square().sum(dim=(1, 2, 3)) - factor.diagonal(dim1=2, dim2=3).log().sum(dim=(1, 2))
-    surprise = (torch.tensor(options) / torch.tensor(_USUAL)).log() / torch.tensor(_USUAL_LOG_SPREAD)
+    usual = prior.adapted_from or (prior.a, prior.strain)
+    surprise = (torch.tensor(options) / torch.tensor(usual)).log() / torch.tensor([2 * prior.doubt, prior.doubt])
     a, strain = options[int((score.cpu() - 0.5 * surprise.square().sum(dim=1)).nan_to_num(-torch.inf).argmax())]
-    return replace(prior, a=a, strain=strain)
+    return replace(prior, a=a, strain=strain, adapted_from=usual)

@@ -17,7 +17,8 @@ class Raster:
     `tissue` (*shape) runs from 0 to 1. `values` (channel, *shape) is already multiplied by it, so that a ratio of
     the two after blurring is a mean over tissue alone. The first `amounts` channels cannot be negative, and are
     noisier where they are higher. `cuts` (*shape) marks edges made by the instrument and not by the tissue.
-    `trust` is below 1 where errors are not sampling noise but patches, as in a stain, which a warp would chase.
+    `trust` is below 1 where errors are not sampling noise but patches, as in a stain. A warp between two such
+    rasters would chase those.
     """
 
     grid: Grid

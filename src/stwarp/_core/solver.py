@@ -1,10 +1,10 @@
 """Gauss-Newton steps on the matrix and the velocity together.
 
 The matrix and the velocity's mean over time take a full Gauss-Newton step. How the velocity varies over time
-hardly moves the end points, so that part takes a damped gradient step. Both vanish at the energy's minimum.
+hardly moves the end points, so that part takes a short gradient step. Both vanish at the energy's minimum.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,6 +17,8 @@ from stwarp._core.warp import Linearised, Warp
 
 _SETTLED = 0.03  # of a pixel
 _MOMENTUM = 0.8
+_COUPLING = 0.1  # of the curvature in the mean velocity, taken for that in its variation
+_MOST_VARIATION = 0.03  # of the velocity, in one step
 
 
 @dataclass(frozen=True)
@@ -39,19 +41,27 @@ class Fit:
 
 @dataclass(frozen=True)
 class Step:
-    """The data terms' Hessian and descent direction at a warp. `by_time` splits the latter over the time steps."""
+    """The data terms' Hessian and descent direction at a warp.
+
+    `by_time(change)` is the descent direction for each time step's coefficients that is left after a change.
+    """
 
     warp: Warp
     hessian: Tensor
     descent: Tensor
-    by_time: Tensor
+    by_time: Callable[[Tensor], Tensor]
     jacobian: Tensor | None = None
 
     @classmethod
     def under(cls, pull: Pull, warp: Warp, linearised: Linearised) -> Self:
         linear, jacobian = warp.matrix[:, None, :-1, :-1], linearised.jacobian()
-        hessian = jacobian.flatten(1, 2).mT @ (linear.mT @ pull.curvature @ linear @ jacobian).flatten(1, 2)
-        return cls(warp, hessian, *linearised.work(pull.force @ linear[:, 0]), jacobian.flatten(1, 2))
+        force, curvature, flat = pull.force @ linear[:, 0], linear.mT @ pull.curvature @ linear, jacobian.flatten(1, 2)
+        pushed = (curvature @ jacobian).flatten(1, 2)
+
+        def by_time(change: Tensor) -> Tensor:
+            return linearised.work(force - (pushed @ change[..., None]).reshape(force.shape))[1]
+
+        return cls(warp, flat.mT @ pushed, (force.flatten(1)[:, None] @ flat)[:, 0], by_time, flat)
 
     @property
     def state(self) -> Tensor:
@@ -73,10 +83,14 @@ class Step:
     def taken(self, change: Tensor, deviations: Tensor, generators: Tensor) -> Warp:
         warp, linear = self.warp, len(generators)
         times, *shape = warp.coefficients.shape[1:]
-        variance = deviations[linear:].reshape(shape).square()
-        damping = 1 + 0.1 * variance * self.hessian.diagonal(dim1=1, dim2=2)[:, linear:].reshape(-1, 1, *shape)
-        excess = variance * times * self.by_time - warp.coefficients
+        spread = deviations[linear:]
+        whitened = warp.coefficients.flatten(2) / spread
+        excess = times * self.by_time(change).flatten(2) * spread - whitened
+        damping = 1 + _COUPLING * spread.square() * self.hessian.diagonal(dim1=1, dim2=2)[:, None, linear:]
         variation = (excess - excess.mean(dim=1, keepdim=True)) / damping
+        room = _MOST_VARIATION * whitened.norm(dim=(1, 2), keepdim=True)
+        variation *= (room / (variation.norm(dim=(1, 2), keepdim=True) + 1e-12)).clamp(max=1)
+        variation = (variation * spread).unflatten(2, shape)
         return Warp(
             warp.matrix @ torch.linalg.matrix_exp(torch.einsum("bj,jde->bde", change[:, :linear], generators)),
             warp.motion + change[:, :linear],

@@ -17,10 +17,10 @@ Matrix = np.ndarray | sparse.csr_matrix
 
 _CHANNELS = 12
 _MOST_COLUMNS = 1000  # the most patterned ones go into the components
-_POINTS_PER_BIN = 12
+_POINTS_PER_BIN = 4
 _MOST_BINS = 2000
 _VALUES_AT_ONCE = 1 << 24
-_POOLING = 0.6  # point spacings
+_POOLING = 0.4  # point spacings
 
 
 @dataclass(frozen=True)

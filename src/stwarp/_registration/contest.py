@@ -19,8 +19,7 @@ from stwarp._registration.options import Options
 from stwarp._registration.section import Section
 
 EVENNESS = 0.85  # while poses compete, so that one bold structure does not decide
-_COST_WEIGHT = 0.8
-_UNRELATED = 0.2  # of the section's size, between poses that are not versions of each other
+_UNRELATED = 0.33  # of the section's size, between poses that are not versions of each other
 _MIRROR_MARGIN = (1.6, 2.0)  # a factor and nats
 
 
@@ -47,11 +46,18 @@ class Problem(Protocol):
 
 @dataclass(frozen=True)
 class Round:
+    """`caution` weighs the prior's energy against the match. Early on it is low, to spare badly bent sections.
+
+    `memory` is the share of a strength that is carried over from the round before.
+    """
+
     pixels: float
     modes: int
     steps: int
     keep: int
     evenness: float = EVENNESS
+    caution: float = 0.8
+    memory: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +68,6 @@ class Candidate:
     warp: Warp
     matrix: np.ndarray
     strength: float
-    detail: float = 0.0
 
     @cached_property
     def marks(self) -> np.ndarray:
@@ -129,11 +134,12 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
         match = Match(*problem.levels(this.pixels, this.evenness, warp), warp.modes, 1, Known())
         fit = solve([match], warp, prior, this.steps)
         agreement = match.agreement()
-        strengths = (agreement.strength - _COST_WEIGHT * fit.cost - problem.overhang_cost * this.pixels * (1 - agreement.overlap)).nan_to_num(0, 0, 0)
-        found = zip(group, fit.warp.matrix.cpu().numpy(), strengths.tolist(), agreement.detail.tolist(), strict=True)
+        strengths = (agreement.strength - this.caution * fit.cost - problem.overhang_cost * this.pixels * (1 - agreement.overlap)).nan_to_num(0, 0, 0)
+        strengths = strengths.cpu().lerp(strengths.new_tensor([c.strength for c in group], device="cpu"), this.memory)
+        found = zip(group, fit.warp.matrix.cpu().numpy(), strengths.tolist(), strict=True)
         results += [
-            replace(c, warp=fit.warp[i : i + 1], matrix=matrix.astype(float), strength=strength, detail=detail)
-            for i, (c, matrix, strength, detail) in enumerate(found)
+            replace(c, warp=fit.warp[i : i + 1], matrix=matrix.astype(float), strength=strength)
+            for i, (c, matrix, strength) in enumerate(found)
         ]
     return results
 

@@ -19,7 +19,6 @@ from stwarp._values.steps import Linear
 _SEARCH_PIXELS = 40
 _FINEST_SEARCH = 1 / 66  # of the atlas's size
 _TILTS = ((0.0, 0.0), (0.0, -0.12), (0.0, 0.12))  # slopes along x and y; a blade mostly errs about the other axis
-_OVER = 1.0
 _REACH = 8  # pixels that a fit may move across the planes at one level
 _PRIOR_AREA = 0.001  # of the section; a region seen over less keeps mostly what the reference predicts for it
 _MOST_LEARNT = 4  # channels
@@ -33,9 +32,7 @@ class Cut:
     observed: Section
     pile: Pile
     size: float
-
-    @property
-    def overhang_cost(self): return _OVER
+    overhang_cost = 1.0  # an atlas is whole, so a section should lie within it
 
     def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
         sigma, pile = max(self.size / pixels, min(self.pile.raster.grid.spacing)), self.pile

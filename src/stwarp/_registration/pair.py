@@ -20,10 +20,11 @@ from stwarp._values.transform import Transform
 
 _SEARCH_PIXELS = 28
 _ANGLES = 48
-_KNOWN=.05
+_PLAIN_LEAD = 2.5
+_SHRINKAGE = 0.05  # between sections whose units are known
 _ENTRANTS = 10
 _ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
-_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, evenness=0.1)
+_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, evenness=0.1, caution=1.3)
 _COARSEST, _FINEST = 32, 130
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _LARGEST_RATIO = 6.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
@@ -73,7 +74,7 @@ def _scale_is_known(moving: Section, fixed: Section) -> bool:
 
 
 def _prior(moving: Section, fixed: Section) -> Prior:
-    return Prior(scale=_KNOWN) if _scale_is_known(moving, fixed) else Prior()
+    return Prior(scale=_SHRINKAGE) if _scale_is_known(moving, fixed) else Prior()
 
 
 def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tuple[list[float], int]]:
@@ -105,7 +106,8 @@ def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candida
             found = search(*pair.levels(_SEARCH_PIXELS, EVENNESS), Sweep(*turns, shared))
             entrants += enter(pair, *best_poses(*found, _ENTRANTS // 2), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.12), _ROUNDS, _prior(moving, fixed), options)
-        if verdict.is_plain(finalists):
+        # A scale that was only guessed needs more to show for itself.
+        if verdict.is_plain(finalists, _PLAIN_LEAD * (1 if len(scales) == 1 and scales[0] != 1 else 1.5)):
             return finalists
     return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stwarp._core.grid import Grid, slopes, smooth
+from stwarp._core.grid import Grid, smooth
 from stwarp._core.morphology import grow, shrink
 from stwarp._core.raster import Raster
 from stwarp._errors import UnusableSection
@@ -23,7 +23,7 @@ _CLOSING = 0.012  # of the tissue's size; narrower gaps are tissue
 _OPENING = 0.04  # of the tissue's size; thinner things that stand alone are frames, streaks and dust
 _LEAST_HUE = 0.35  # of the darkness
 _COLOURS = 1
-_TRUST = 0.55
+_TRUST = 0.3
 _GRAIN = 1.2  # pixels
 
 
@@ -54,7 +54,11 @@ def _unpadded(grey: Tensor) -> Tensor:
     """Scanners and cropping tools pad with exact black or white, which says nothing about the background."""
     is_white = grey > grey.max() - 0.015 * (grey.max() - grey.min())
     rows, columns = (is_white.float().mean(dim=axis) < 0.97 for axis in (1, 0))
-    return shrink(rows[:, None] & columns & (grey != 0), 2)
+    # A background that is itself black has bright tissue in it, and padding borders on something light.
+    black = grey == 0
+    border = grey[grow(black, 3) & ~grow(black, 1)]
+    is_padding = len(border) > 0 and border.median() > grey[~black].mean()
+    return shrink(rows[:, None] & columns & ~(black & is_padding), 2)
 
 
 def _fluorescence(pixels: Tensor, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -75,17 +79,19 @@ def _absorbance(pixels: Tensor, background: Tensor, usable: Tensor) -> tuple[Ten
     return stain, stain[0] if len(stain) == 3 else stain.mean(dim=0), darkness
 
 
-def _stain(pixels: Tensor, usable: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
+def _stain(pixels: Tensor, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The stain in each channel, its overall amount, and an image that shows where there is tissue."""
     grey = pixels.mean(dim=0)
-    roughness = smooth(torch.hypot(*slopes(grey, grid)), grid, 2.0)
     exposed = usable & _unpadded(grey)
     exposed = exposed if exposed.sum() > 100 else usable
-    flat = exposed & (roughness <= _quantile(roughness[exposed], 0.1))
-    ground = grey[flat].median()
-    if ground <= grey[exposed].mean() or ground <= 0:
+    inner = shrink(functional.pad(exposed, (1, 1, 1, 1)), 3)[1:-1, 1:-1]
+    rim = grey[exposed & ~inner]
+    # Where tissue fills the image the rim is tissue too, but its median still lies on the background's side.
+    if rim.median() <= max(grey[exposed].mean(), 0):
         return _fluorescence(pixels, usable)
-    return _absorbance(pixels, _quantile(pixels[:, exposed & (grey >= ground)], 0.5), usable & (grey != 0))
+    is_clear = (rim - rim.median()).abs().median() < 0.2 * grey[exposed].std()
+    lightest = exposed & (grey >= (rim.median() if is_clear else _quantile(grey[exposed], 0.95)))
+    return _absorbance(pixels, _quantile(pixels[:, lightest], 0.5), usable & (grey != 0))
 
 
 def _tissue(signal: Tensor, usable: Tensor, grid: Grid) -> Tensor:
@@ -125,7 +131,7 @@ def from_image(
         raise UnusableSection(f"The image of {name} is blank, or all of it is masked.")
 
     unit_grid = Grid((0.0, 0.0), (1.0, 1.0), tuple(usable.shape[::-1]))
-    stain, amount, signal = _stain(pixels, usable, unit_grid)
+    stain, amount, signal = _stain(pixels, usable)
     tissue = _tissue(signal, usable, unit_grid)
     if tissue.sum() < _FEWEST_PIXELS**2:
         raise UnusableSection(f"No tissue stands out from the background in the image of {name}.")

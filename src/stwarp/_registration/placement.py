@@ -21,20 +21,20 @@ from stwarp._values.quality import Quality
 from stwarp._values.steps import Linear, Step
 from stwarp._values.transform import Transform
 
-PRIOR = Prior(scale=0.1, a=0.22, strain=0.1)
-EVENNESS = 0.5
+EVENNESS = 0.25
 
+_PRIOR = Prior(scale=0.1, a=0.22, strain=0.07, doubt=0.3)
+_SEARCH_PRIOR = replace(_PRIOR, strain=0.12)
 _ANGLES = 40
 _ENTRANTS = 48
 _ROUNDS = (Round(36, 16, 5, keep=16, evenness=0.6), Round(58, 32, 5, keep=6, evenness=0.6))
-_TIEBREAK = Round(100, 48, 4, keep=6, evenness=0.3)
+_TIEBREAK = Round(100, 48, 4, keep=6, evenness=0.3, caution=1.2, memory=0.5)
 _COARSEST, _FINEST = 85, 130
 _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
 _SIZE_RANGE = (1 / 8, 2.0)
 _PLAIN_LEAD = 1.8
 _LEARNING_ROUNDS = 2
-_ADAPT = False
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,6 @@ class Placed:
         return sample(self.doubt[None], self.grid, framed, "border")[0].T.numpy()
 
 
-def refusal(reason: str, ndim: int) -> Transform:
-    """Stands for a section that could not be fitted, among others that could. It maps everything to NaN."""
-    return Transform((Linear(np.full((ndim + 1, 3), np.nan)),), Quality(refused=reason))
-
-
 def _sizes(section: Section, pile: Pile, options: Options) -> list[float]:
     if not section.um_per_unit and options.model != "rigid":
         return (pile.size * _SHARES).tolist()
@@ -99,10 +94,10 @@ def find_cut(section: Section, where: Where, options: Options) -> list[Candidate
             cut = Cut(section, pile, size)
             for found in cut.scan(Sweep(angles, mirrors, options.shared), span):
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
-        finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, PRIOR, options)
+        finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
         if verdict.is_plain(finalists, _PLAIN_LEAD):
             return finalists
-    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], PRIOR, options)
+    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _SEARCH_PRIOR, options)
 
 
 def _given_cut(section: Section, start: Pairs, where: Where, options: Options) -> tuple[Pile, Warp]:
@@ -171,11 +166,11 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
     landmarks = options.landmarks and guidance.anchors(options.landmarks, section, pile.to_atlas.inverse, miss)
     finest = float(np.clip(1.8 / section.grain, _ROUNDS[-1].pixels, _FINEST))
     levels = ladder(min(coarsest, finest), finest, options, section.unit)
-    prior, later = options.prior(PRIOR, section.unit), options.stage(0.6, 1.0)
-    fit, agreement = refine(cut, warp, prior, levels, later, landmarks, evenness=EVENNESS, adapt=_ADAPT)
+    prior, later = options.prior(_PRIOR, section.unit), options.stage(0.6, 1.0)
+    fit, agreement = refine(cut, warp, prior, levels, later, landmarks, evenness=EVENNESS)
     for _ in range(0 if options.alone else _LEARNING_ROUNDS):
         fit, _ = refine(
-            cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, evenness=EVENNESS, adapt=_ADAPT
+            cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, evenness=EVENNESS
         )
 
     steps = [section.to_frame.then(Linear.onto_plane()), *steps_of(fit.warp, options), pile.to_atlas]

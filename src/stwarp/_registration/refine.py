@@ -40,7 +40,6 @@ def refine(
     landmarks: Anchors | None = None,
     *,
     evenness: float = 0.0,
-    adapt: bool = True,
 ) -> tuple[Fit, Agreement]:
     bends = options.model == "diffeomorphic"
     warp, pulls = warp.with_modes(max(warp.modes.count, _MODES) if bends else 1), [landmarks] if landmarks else []
@@ -50,7 +49,7 @@ def refine(
             fit = solve(pulls, warp, prior, 4 * _STEPS)
             match(fit.warp(match.points))
             break
-        fit = solve([match, *pulls], warp, prior, _STEPS, adapt=adapt and bends)
+        fit = solve([match, *pulls], warp, prior, _STEPS, adapt=bends)
         warp, prior = fit.warp, fit.prior
         options.progress(number / len(levels))
     return fit, match.agreement()

@@ -134,6 +134,10 @@ def _nearby(index: int, count: int) -> list[int]:
     return [i for i in range(max(0, index - _NEIGHBOURS), min(count, index + _NEIGHBOURS + 1)) if i != index]
 
 
+def among_neighbours(values: Sequence[float], index: int) -> float:
+    return float(np.median([values[i] for i in _nearby(index, len(values))]))
+
+
 def _helped_by_neighbours(seats: list[Seat], sections: Sequence[Section], block: Block, options: Options) -> list[Seat]:
     """A section that the atlas hardly recognises may still look like the next one. Works outwards from sure ones."""
     seats, unsure = list(seats), {index for index, seat in enumerate(seats) if seat.strength < _SURE}
@@ -189,7 +193,7 @@ def seat_sections(
         for done, index in enumerate(sorted(chosen.tolist(), key=lambda index: abs(index - count / 2))):
             if index not in scouted:
                 scouted[index] = find_cut(sections[index], where, replace(options, progress=lambda done: None))
-            if verdict.is_plain(scouted[index]) and isinstance(cut := leader(scouted[index]).problem, Cut):
+            if verdict.is_plain(scouted[index], 2.0) and isinstance(cut := leader(scouted[index]).problem, Cut):
                 where = replace(where, planes=(cut.pile.plane,))
             options.progress(0.5 * done / len(chosen))
 
@@ -205,8 +209,8 @@ def seat_sections(
         seats.append(_seat_at(expected, section, block, options))
         options.progress(0.5 + 0.5 * len(seats) / count)
 
-    usual = [np.median([seats[i].strength for i in _nearby(index, count)]) for index in range(count)]
-    shares = np.array([seat.strength for seat in seats]) / np.maximum(usual, 1e-6)
+    strengths = [seat.strength for seat in seats]
+    shares = np.array([strengths[index] / max(among_neighbours(strengths, index), 1e-6) for index in range(count)])
     suspects = [index for index in np.argsort(shares)[:_SCOUTS].tolist() if shares[index] < _SUSPECT]
     for index in dict.fromkeys([*scouted, *suspects]):
         finalists = scouted.get(index) or find_cut(sections[index], where, replace(options, progress=lambda done: None))

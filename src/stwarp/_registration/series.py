@@ -16,9 +16,9 @@ from stwarp._core.raster import Raster
 from stwarp._core.warp import Warp
 from stwarp._registration import verdict
 from stwarp._registration.options import Options
-from stwarp._registration.placement import EVENNESS, Placed, Where, described, place_section, refusal, side_of
+from stwarp._registration.placement import EVENNESS, Placed, Where, described, place_section, side_of
 from stwarp._registration.refine import steps_of
-from stwarp._registration.seating import Block, Seat, seat_sections
+from stwarp._registration.seating import Block, Seat, among_neighbours, seat_sections
 from stwarp._registration.section import Section
 from stwarp._values.quality import Quality
 from stwarp._values.steps import Linear
@@ -31,8 +31,6 @@ _LEVEL_WITHOUT_DISTANCES = 0.04
 _SCHEDULE = ((30, 16, 40, 6), (48, 32, 100, 5), (75, 48, 160, 5), (115, 64, 160, 4))
 _GROUP = 16
 _ORDER = 3
-_LEAST_STRENGTH = 0.0
-_LEAST_OVERLAP = 0.5
 
 
 def _observed(rasters: Sequence[Raster], pixels: float) -> Level:
@@ -112,7 +110,7 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
             hemisphere=side,
             out_of_order=seat.out_of_order,
         )
-        reason = verdict.against_section_in_stack(quality)
+        reason = verdict.against_section_in_stack(quality, among_neighbours(strengths, index))
         chain = [*chains[index], *reflection]
-        placed.append(Placed(refusal(reason, 3) if reason else described(chain, section, block.pile.plane, quality)))
+        placed.append(Placed(verdict.refusal(reason, 3) if reason else described(chain, section, block.pile.plane, quality)))
     return [placed[index] for index in np.argsort(order)]

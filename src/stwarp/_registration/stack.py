@@ -18,7 +18,7 @@ from stwarp._errors import AlignmentError
 from stwarp._registration import guidance
 from stwarp._registration.options import Options, Pairs
 from stwarp._registration.pair import align_pair
-from stwarp._registration.placement import refusal
+from stwarp._registration.verdict import refusal
 from stwarp._registration.refine import steps_of
 from stwarp._registration.section import Section, similarity
 from stwarp._values.steps import Linear
@@ -28,13 +28,10 @@ _LONGEST_JUMP = 3  # sections that a link may span to pass those that match noth
 _REACH = 8  # sections to each side that a track is followed for
 _WIDTHS = (1.0, 1.5, 2.2, 3.3, 5.0)  # of the smoothing, in usual gaps between sections
 _TRACKS = 250  # from each section
-_POSE_ROUNDS = 3
-_WIDEN = 1.0
-_SOFT=.3
-_POW=1
-_EDGE=300
-_SURFACE=.03
-_ISO=0
+_RIDGE = 2.0  # stops a few sections from explaining their own distortions as a slope
+_SURFACE = 0.03  # of a section's size
+_SURFACE_WEIGHT = 3000
+_BENDING_MODES = 80
 
 
 @dataclass(frozen=True)
@@ -105,12 +102,8 @@ def _smoothed(positions: np.ndarray, offsets: np.ndarray, weight: np.ndarray) ->
     offsets = offsets[:, None]
     total = weight.sum(axis=0) + 1e-12
     middle = (weight * offsets).sum(axis=0) / total
-    # The ridge stops a few sections from explaining their own distortions as a slope.
     lever = weight * (offsets - middle) / ((weight * (offsets - middle) ** 2).sum(axis=0) + _RIDGE)
     return ((weight / total - middle * lever)[..., None] * positions).sum(axis=0)
-
-
-_RIDGE = 2.0
 
 
 def _targets(tracks: Sequence[_Tracks], poses: Sequence[Linear], z: np.ndarray) -> list[np.ndarray]:
@@ -127,14 +120,14 @@ def _targets(tracks: Sequence[_Tracks], poses: Sequence[Linear], z: np.ndarray) 
         misses = [estimate(i, width, False) - posed[i][tracks[i].near == i][0] for i in range(len(tracks))]
         return float(np.linalg.norm(np.concatenate(misses), axis=1).mean())
 
-    width = min(_WIDTHS, key=error) * _WIDEN
+    width = min(_WIDTHS, key=error)
     return [estimate(index, width, True) for index in range(len(tracks))]
 
 
 def _steadied(poses: Sequence[Linear], tracks: Sequence[_Tracks]) -> list[Linear]:
     """One Gauss-Newton step towards the poses under which all tracks move least.
 
-    Spots that move a lot count less, so a structure that wanders does not drag its sections along.
+    Structures wander within an organ more than its surface does, so motion across the surface counts most.
     """
     count = len(poses)
     normal, right = 1e-9 * np.eye(3 * count), np.zeros(3 * count)
@@ -147,18 +140,15 @@ def _steadied(poses: Sequence[Linear], tracks: Sequence[_Tracks]) -> list[Linear
         design = np.zeros((len(own), 2, 3))
         design[:, :, 0], design[:, :, 1:] = own[:, ::-1] * [-1, 1], np.eye(2)
         outward = track.outward @ poses[index].matrix[:2, :2].T
-        metric = np.eye(2) * (1+_ISO*_EDGE*(outward**2).sum(1))[:,None,None] + _EDGE * outward[:, :, None] * outward[:, None]
+        metric = np.eye(2) + _SURFACE_WEIGHT * outward[:, :, None] * outward[:, None]
         both = np.concatenate([design, -design], axis=2)
         for other, there, weight in zip(track.near, xy, track.weight, strict=True):
             if other == index:
                 continue
-            gap = there - own
-            lengths = np.sqrt(np.einsum("nd,nde,ne->n", gap, metric, gap) / np.trace(metric, axis1=1, axis2=2))
-            weight = weight / (1 + lengths / (_SOFT * np.median(lengths) + 1e-12)) ** _POW
             pulled = (weight[:, None, None] * metric @ both).reshape(-1, 6)
             ends = np.r_[3 * index : 3 * index + 3, 3 * other : 3 * other + 3]
             normal[np.ix_(ends, ends)] += pulled.T @ both.reshape(-1, 6)
-            right[ends] += pulled.T @ gap.ravel()
+            right[ends] += pulled.T @ (there - own).ravel()
     moved = []
     for pose, (angle, *shift) in zip(poses, np.linalg.solve(normal, right).reshape(-1, 3), strict=True):
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
@@ -177,7 +167,7 @@ def _poses(sections: Sequence[Section], links: Sequence[Transform], tracks: Sequ
         shared |= shared.sum() < 3
         step = guidance.procrustes(there[shared], here[shared], link.quality.mirrored, 1.0)
         poses.append(Linear(step).then(poses[-1]))
-    for _ in range(_POSE_ROUNDS):
+    for _ in range(2):
         poses = _steadied(poses, tracks)
     face_up = np.array([np.linalg.det(pose.matrix) > 0 for pose in poses])
     usual = np.flatnonzero(face_up == (face_up.mean() >= 0.5))
@@ -191,7 +181,7 @@ def _bent_onto(section: Section, pairs: Pairs, pose: Linear, options: Options) -
     mirrored = bool(np.linalg.det(pose.matrix) < 0)
     warp = guidance.warp_through(term, section, options.model, options, mirrored, section.unit)
     if options.model == "diffeomorphic":
-        warp = solve([term], warp.with_modes(80), options.prior(Prior(), section.unit), 6).warp
+        warp = solve([term], warp.with_modes(_BENDING_MODES), options.prior(Prior(), section.unit), 6).warp
     return section.to_frame, *steps_of(warp, options)
 
 

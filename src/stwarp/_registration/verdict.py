@@ -3,13 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from stwarp._errors import AlignmentError
 from stwarp._registration.contest import Candidate, leader, rival
 from stwarp._registration.options import Options
 from stwarp._values.quality import Quality
+from stwarp._values.steps import Linear
+from stwarp._values.transform import Transform
 
 _CHANCE = 8.0  # nats; about the strength that the best of many wrong poses reaches
-_PLAIN_LEAD = 2.5
+_DECISIVE = 40.0  # nats ahead of the rival, whatever the ratio
+_LEAST_OVERLAP = 0.5
+_LEAST_SHARE = 0.2
+_AMPLE = 30.0
 
 
 @dataclass(frozen=True)
@@ -22,14 +29,14 @@ class Bar:
 
 
 PAIR = Bar(
-    strength=0.0,
-    lead=0.0,
+    strength=14.0,
+    lead=1.5,
     advice="Check that both sections show the same tissue. Then try other `features`, or give the pose with "
     "`landmarks` or `init`.",
 )
 ATLAS = Bar(
-    strength=0.0,
-    lead=0.0,
+    strength=-99.0,
+    lead=-99.0,
     advice="Check that the section comes from this organ. Then give `um_per_unit`, `plane` or `levels` to narrow "
     "the search, or give the pose with `landmarks`.",
 )
@@ -40,32 +47,41 @@ def _lead(finalists: Sequence[Candidate]) -> float:
     return leader(finalists).strength / max(other.strength if other else 0.0, _CHANCE)
 
 
-def is_plain(finalists: Sequence[Candidate], lead: float = _PLAIN_LEAD) -> bool:
+def is_plain(finalists: Sequence[Candidate], lead: float) -> bool:
     """Whether the leader is so far ahead that a wider search would be wasted."""
     return _lead(finalists) >= lead
 
 
 def convinces(finalists: Sequence[Candidate], bar: Bar) -> bool:
-    return leader(finalists).strength >= bar.strength and _lead(finalists) >= bar.lead
+    strength, lead = leader(finalists).strength, _lead(finalists)
+    return strength >= bar.strength and (lead >= bar.lead or strength - strength / lead >= _DECISIVE)
 
 
-def against_section_in_stack(quality: Quality) -> str | None:
-    """Why a section does not belong where its stack puts it, if it does not."""
+def against_section_in_stack(quality: Quality, usual_strength: float) -> str | None:
+    """Why a section does not belong where its stack puts it, if it does not. Its neighbours have `usual_strength`."""
+    overlap, strength = quality.overlap or 0.0, quality.strength or 0.0
+    if overlap < _LEAST_OVERLAP:
+        return f"At the level that its z gives it, only {overlap:.0%} of it lies within the atlas."
+    if strength < min(_LEAST_SHARE * usual_strength, _AMPLE):
+        return f"It matches the atlas with a strength of {strength:.0f}, where its neighbours reach {usual_strength:.0f}."
     return None
 
 
 def judge(finalists: Sequence[Candidate], options: Options, bar: Bar) -> Quality:
     """The leader's standing. Raises unless it clears the bar or the user has vouched for its angle."""
     strength, lead = leader(finalists).strength, _lead(finalists)
-    if options.angle is None:
-        opening = f"No convincing match by {options.features}"
+    if options.angle is None and not convinces(finalists, bar):
         if strength < bar.strength:
-            cause = f"the best pose has a strength of {strength:.0f}, and a match needs {bar.strength:.0f}"
-            raise AlignmentError(f"{opening}: {cause}. {bar.advice}")
-        if lead < bar.lead:
+            cause = f"the best pose has a strength of {max(strength, 0):.1f}, and a match needs {bar.strength:.0f}"
+        else:
             cause = f"an unrelated pose fits about as well as the best (a lead of {lead:.2f}; a match needs {bar.lead})"
-            raise AlignmentError(f"{opening}: {cause}. {bar.advice}")
+        raise AlignmentError(f"No convincing match by {options.features}: {cause}. {bar.advice}")
     return Quality(strength=strength, lead=lead)
+
+
+def refusal(reason: str, ndim: int) -> Transform:
+    """Stands for a section that could not be fitted, among others that could. It maps everything to NaN."""
+    return Transform((Linear(np.full((ndim + 1, 3), np.nan)),), Quality(refused=reason))
 
 
 def sizes_differ(ratio: float, limits: tuple[float, float]) -> AlignmentError:

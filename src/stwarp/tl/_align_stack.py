@@ -1,14 +1,17 @@
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from anndata import AnnData
 
 from stwarp._adapters.arguments import Device, Mirror, checked_options, chosen_device, fitting
-from stwarp._adapters.features import Features, prepare
+from stwarp._adapters.features import Features, prepare, why_unusable
 from stwarp._adapters.series import depths_of, report
 from stwarp._adapters.sides import Mask, Side
 from stwarp._adapters.stored import Result, by_row, require_writable, to_record
 from stwarp._core.prior import Model
+from stwarp._errors import UnusableSection
+from stwarp._registration.verdict import refusal
 from stwarp._registration.stack import rebuild_stack
 from stwarp._values.settings import Settings
 from stwarp._values.transform import Transform
@@ -69,10 +72,15 @@ def align_stack(
     )
     sides = Side(adata, "the stack", spatial_key, layer, mask=mask).split(library_key)
     depths = depths_of(sides, z_key)
+    unusable = {index: reason for index, side in enumerate(sides) if (reason := why_unusable(side))}
+    usable = [index for index in range(len(sides)) if index not in unusable]
+    if not usable:
+        raise UnusableSection(unusable[0])
     with fitting("Rebuilding the stack") as progress:
-        prepared = prepare(sides, features, chosen_device(device))
+        prepared = prepare([sides[index] for index in usable], features, chosen_device(device))
         options = replace(options, shared=prepared.shared, features=prepared.description, progress=progress)
-        transforms = rebuild_stack(prepared.sections, depths, options)
+        rebuilt = dict(zip(usable, rebuild_stack(prepared.sections, depths[usable], options), strict=True))
+    transforms = [rebuilt.get(index) or refusal(unusable[index], 2) for index in range(len(sides))]
     report(sides, transforms, is_stack=True)
 
     aligned = [transform.apply(side.xy) for transform, side in zip(transforms, sides, strict=True)]
@@ -87,6 +95,6 @@ def align_stack(
 def _overlaps(transforms: list[Transform], aligned: list[np.ndarray], depths: np.ndarray) -> list[np.ndarray]:
     order = [index for index in np.argsort(depths, kind="stable") if not transforms[index].quality.refused]
     overlaps = [np.zeros(len(xy)) for xy in aligned]
-    for one, other in (*zip(order, order[1:]), *zip(order[1:], order)):
+    for one, other in (*pairwise(order), *pairwise(order[::-1])):
         overlaps[one] = np.maximum(overlaps[one], transforms[other].inverse.overlap(aligned[one]))
     return overlaps

@@ -1,0 +1,87 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import stwarp as st
+from tissue import cells, error, rotation
+
+
+def points(path):
+    return (pd.read_parquet if path.suffix == ".parquet" else pd.read_csv)(path)[["x", "y"]].to_numpy(float)
+
+
+def visium(folder):
+    table = pd.read_csv(folder / "spatial/tissue_positions_list.csv", header=None)
+    adata = cells(table.loc[table[1] == 1, [5, 4]].to_numpy())
+    images = {"lowres": st.Image.read(folder / "spatial/tissue_lowres_image.png").array}
+    factors = json.loads((folder / "spatial/scalefactors_json.json").read_text())
+    adata.uns["spatial"] = {folder.name: {"images": images, "scalefactors": factors}}
+    return adata
+
+
+@pytest.fixture(scope="module")
+def allen(data):
+    folder = data / "allen_ccf"
+    volumes = {"reference": folder / "ara_nissl_50_derived.nrrd", "annotation": folder / "annotation_25.nrrd"}
+    return st.Atlas.from_files(**volumes, structures=folder / "structures.csv")
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "um"),
+    [("merfish_replicates/S2R3", "merfish_replicates/S2R2", 170), ("xenium_breast/rep2", "xenium_breast/rep1", 45)],
+)
+def test_replicates_meet_at_their_landmarks(data, source, target, um):
+    xy, marks = (points(data / f"{source}_{name}") @ rotation(130) for name in ("cells.parquet", "landmarks.csv"))
+    transform = st.register(xy, points(data / f"{target}_cells.parquet"))
+    assert error(transform.apply(marks), points(data / f"{target}_landmarks.csv")) < um
+    assert transform.jacobian(xy).min() > 0
+    assert error(transform.inverse.apply(transform.apply(xy)), xy) < 0.4
+
+
+def test_a_published_hemisphere_is_labelled(data, allen):
+    table = pd.read_csv(data / "starmap_brain/well11_spatial.csv.gz", skiprows=[1])
+    adata = cells(table[["X", "Y"]].to_numpy())
+    st.tl.align_atlas(adata, allen)
+    groups = st.tl.roll_up(adata, allen, regions=["CA1", "DG", "TH", "PIR"], copy=True).obs["atlas_group"].to_numpy()
+    for label, region in {"CA1sp": "CA1", "DG_A": "DG", "THl": "TH", "PIR2": "PIR"}.items():
+        assert np.mean(groups[table["Tissue_Symbol"] == label] == region) > 0.75
+
+
+def test_confidence_separates_right_from_wrong(data, allen):
+    table = pd.read_parquet(data / "merfish_series/cells.parquet").query("section == 32")
+    labels = pd.read_csv(data / "merfish_series/labels.csv").query("level == 'broad'").set_index("label")["allen_id"]
+    table = table.assign(truth=table["broad"].map(labels))
+    adata = cells(table[["x", "y"]].to_numpy(float))
+    st.tl.align_atlas(adata, allen, um_per_unit=1)
+    known = table["truth"].notna().to_numpy()
+    right = (allen.roll_up(adata.obs["atlas_region_id"], regions=labels.tolist()) == table["truth"]).to_numpy()[known]
+    unsure, sure = np.array_split(np.argsort(adata.obs["atlas_confidence"].to_numpy()[known]), 2)
+    assert right[sure].mean() > right[unsure].mean() + 0.1
+
+
+def test_a_crop_and_an_h_and_e_find_the_hippocampus(data, allen):
+    crop = pd.read_csv(data / "xenium_brain/cells.csv.gz")
+    for section, unit in ((crop, 1), (visium(data / "visium_brain/coronal_v1"), None)):
+        (transform,) = st.register_atlas([section], allen, um_per_unit=unit)
+        assert transform.quality.plane == "coronal"
+        assert 6300 < transform.quality.level < 7800
+
+
+def test_serial_visium_sections(data, allen):
+    source, target = (visium(data / f"visium_brain/sagittal_posterior_{number}") for number in (1, 2))
+    quality = st.register(source, target).quality
+    assert quality.correlation > 0.7
+    assert quality.scale == pytest.approx(1, abs=0.03)
+    assert st.register_atlas([source], allen)[0].quality.plane == "sagittal"
+
+
+def test_other_organs_are_refused(data, allen):
+    tumour, heart = points(data / "xenium_breast/rep1_cells.parquet"), points(data / "heart/CN73_E1.csv.gz")
+    brain, lung = points(data / "merfish_replicates/S2R2_cells.parquet"), st.Image.read(data / "stains/he.jpg")
+    for source, target in ((tumour, brain), (heart, brain), (heart, lung)):
+        with pytest.raises(st.AlignmentError):
+            st.register(source, target)
+    with pytest.raises(st.AlignmentError):
+        st.register_atlas([tumour], allen, um_per_unit=1)
