@@ -5,9 +5,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
+from tissue import cells, error, rotation
 
 import stwarp as st
-from tissue import cells, error, rotation
 
 CLOSE = 70  # µm; the best similarity leaves about 90
 
@@ -90,7 +90,15 @@ def test_stiffness_and_settings_act(fitted):
     assert bending(stiffness=30) < 0.5 * usual.jacobian(sections.xy[::50]).std()
     assert bending(settings=st.Settings(a=500, sigma_r=1e-4)) < 0.01
     everything = st.Settings(
-        p=3, sigma_m=0.8, sigma_b=0.1, sigma_a=3, background_mean=[0], artifact_mean=[1, 3], order=3, time_steps=5, resolution=90
+        p=3,
+        sigma_m=0.8,
+        sigma_b=0.1,
+        sigma_a=3,
+        background_mean=[0],
+        artifact_mean=[1, 3],
+        order=3,
+        time_steps=5,
+        resolution=90,
     )
     assert sections.error(st.register(sections.xy, sections.target_xy, settings=everything)) < 1.2 * CLOSE
 

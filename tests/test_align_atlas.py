@@ -2,9 +2,9 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from tissue import MIDLINE, brightfield, cells, error, stack, stain
 
 import stwarp as st
-from tissue import MIDLINE, brightfield, cells, error, stack, stain
 
 CLOSE = 90  # µm, about one voxel
 
@@ -83,7 +83,12 @@ def test_a_hemisection_in_unknown_units_gets_a_side_only_from_the_user(atlas):
 @pytest.mark.parametrize(("plane", "axes"), [("sagittal", (2, 1, 0)), ("horizontal", (1, 0, 2))])
 def test_other_planes_are_found(atlas, plane, axes):
     table = atlas.structures
-    turned = st.Atlas(reference=atlas.reference.transpose(axes), annotation=atlas.annotation.transpose(axes), structures=table, spacing=80)
+    turned = st.Atlas(
+        reference=atlas.reference.transpose(axes),
+        annotation=atlas.annotation.transpose(axes),
+        structures=table,
+        spacing=80,
+    )
     adata = st.datasets.toy_section(turned, level=2200)
     st.tl.align_atlas(adata, atlas, um_per_unit=1)
     assert st.get.transform(adata).quality.plane == plane
@@ -97,7 +102,9 @@ def test_a_stained_image(atlas):
 
 
 def test_labels_are_evidence_where_density_says_nothing(atlas):
-    flat = st.Atlas(reference=1.0 * (atlas.annotation > 0), annotation=atlas.annotation, structures=atlas.structures, spacing=80)
+    flat = st.Atlas(
+        reference=1.0 * (atlas.annotation > 0), annotation=atlas.annotation, structures=atlas.structures, spacing=80
+    )
     adata = st.datasets.toy_section(flat, level=2400)
     mapping = {name: name for name in adata.obs["true_region"].cat.categories}
     st.tl.align_atlas(adata, flat, um_per_unit=1, known_regions=("true_region", mapping))

@@ -13,7 +13,11 @@ import tifffile
 import stwarp as st
 from stwarp._atlas import sources
 
-TABLE = "id,acronym,name,parent_structure_id,color_hex_triplet\n1,root,root,,FFFFFF\n2,NA,\"a, b\",1,019399\n3,c,Zoë,2,1E5000\n"
+TABLE = """id,acronym,name,parent_structure_id,color_hex_triplet
+1,root,root,,FFFFFF
+2,NA,"a, b",1,019399
+3,c,Zoë,2,1E5000
+"""
 TREE = {"id": 1, "acronym": "root", "children": [{"id": 2, "acronym": "NA", "children": [{"id": 3, "acronym": "c"}]}]}
 IDS = np.random.default_rng(0).integers(4, size=(16, 18, 20)).astype(np.uint32)
 STAIN = np.random.default_rng(1).integers(999, size=(8, 9, 10)).astype(np.uint16)
@@ -94,7 +98,9 @@ def test_damaged_files_are_named(files, role, damage, message):
 @pytest.fixture
 def served(files, monkeypatch):
     """What a loopback server answers for each file, and a list of the requests made."""
-    bodies = {role: path.read_bytes() for role, path in files.items()} | {"structures": json.dumps({"msg": [TREE]}).encode()}
+    bodies = {role: path.read_bytes() for role, path in files.items()} | {
+        "structures": json.dumps({"msg": [TREE]}).encode()
+    }
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -109,7 +115,9 @@ def served(files, monkeypatch):
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         for role, (name, _, checksum) in sources.ALLEN_FILES.items():
             url = f"http://127.0.0.1:{server.server_port}/{role}"
-            monkeypatch.setitem(sources.ALLEN_FILES, role, (name, url, checksum and hashlib.sha256(bodies[role]).hexdigest()))
+            monkeypatch.setitem(
+                sources.ALLEN_FILES, role, (name, url, checksum and hashlib.sha256(bodies[role]).hexdigest())
+            )
         yield bodies, requests
         server.shutdown()
 
@@ -144,7 +152,9 @@ def test_brainglobe(tmp_path, monkeypatch):
         ("annotation-sets/a/1_0/annotations_compressed", IDS),
     ):
         image = ngff_zarr.to_ngff_image(array, dims=["z", "y", "x"], scale=dict.fromkeys("zyx", 0.1))
-        ngff_zarr.to_ngff_zarr(root / f"{place}.ome.zarr", ngff_zarr.to_multiscales(image, scale_factors=[]), version="0.5")
+        ngff_zarr.to_ngff_zarr(
+            root / f"{place}.ome.zarr", ngff_zarr.to_multiscales(image, scale_factors=[]), version="0.5"
+        )
     manifest = {
         "name": "toy",
         "version": "1.0",
@@ -157,7 +167,10 @@ def test_brainglobe(tmp_path, monkeypatch):
     }
     terms = "identifier,parent_identifier,name,abbreviation,color_hex_triplet,root_identifier_path\n"
     terms += '1,,root,root,#FFFFFF,[1]\n2,1,b,b,#0A0B0C,"[1, 2]"\n3,2,c,c,#00FF00,"[1, 2, 3]"\n'
-    for name, text in (("atlases/toy_100um/1_0/manifest.json", json.dumps(manifest)), ("terminologies/x/1_0/terminology.csv", terms)):
+    for name, text in (
+        ("atlases/toy_100um/1_0/manifest.json", json.dumps(manifest)),
+        ("terminologies/x/1_0/terminology.csv", terms),
+    ):
         (root / name).parent.mkdir(parents=True)
         (root / name).write_text(text)
 

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from tissue import Sections, brightfield, cells, error, rotation, spots, stain
 
 import stwarp as st
-from tissue import Sections, brightfield, cells, error, rotation, spots, stain
 
 CLOSE = 45  # µm; density alone leaves more on sections this sparse
 
@@ -28,13 +28,20 @@ def test_the_form_of_the_matrix_does_not_matter(with_genes, form, tmp_path):
         source.write_h5ad(tmp_path / "source.h5ad")
         source = ad.read_h5ad(tmp_path / "source.h5ad", backed="r")
     if form == "layer":
-        source.layers["counts"], source.X, options = source.X.astype(np.uint16), 0 * source.X, {"layer": ("counts", None)}
+        source.layers["counts"], source.X, options = (
+            source.X.astype(np.uint16),
+            0 * source.X,
+            {"layer": ("counts", None)},
+        )
     if form == "lower case":
         source.var_names = source.var_names.str.lower()
     if form == "shuffled":
         source = source[:, ::-1].copy()
     st.tl.align(source, with_genes.target, **options)
-    assert error(source.obsm["spatial_aligned"], st.register(with_genes.source, with_genes.target).apply(with_genes.xy)) < 1
+    assert (
+        error(source.obsm["spatial_aligned"], st.register(with_genes.source, with_genes.target).apply(with_genes.xy))
+        < 1
+    )
 
 
 def test_matrices_are_not_changed(with_genes):
@@ -73,7 +80,9 @@ def test_a_sparse_matrix_is_never_made_dense(plain):
     assert peak < source.n_obs * genes * 4 / 2
 
 
-@pytest.mark.parametrize("features", ["true_region", "depth", "embedding", ["gene1", "Gene2", "Gene7"], ["true_region", "Gene3"]])
+@pytest.mark.parametrize(
+    "features", ["true_region", "depth", "embedding", ["gene1", "Gene2", "Gene7"], ["true_region", "Gene3"]]
+)
 def test_columns_embeddings_and_genes(with_genes, features):
     for adata in (with_genes.source, with_genes.target):
         adata.obs["depth"] = np.where(np.arange(adata.n_obs) % 9, np.sqrt(adata.X[:, 0]) + 1e6, np.nan)
@@ -82,7 +91,9 @@ def test_columns_embeddings_and_genes(with_genes, features):
 
 
 def test_clusters_named_differently_in_each_section(with_genes):
-    with_genes.source.obs["true_region"] = with_genes.source.obs["true_region"].cat.rename_categories(str.lower).cat.codes
+    with_genes.source.obs["true_region"] = (
+        with_genes.source.obs["true_region"].cat.rename_categories(str.lower).cat.codes
+    )
     assert with_genes.error(st.register(with_genes.source, with_genes.target, features="true_region")) < 1.5 * CLOSE
 
 
@@ -120,7 +131,9 @@ def test_transcripts_with_and_without_gene_names(with_genes):
     cell, gene = np.nonzero(with_genes.source.X)
     cell, gene = (np.repeat(index, with_genes.source.X[cell, gene].astype(int)) for index in (cell, gene))
     xy = with_genes.xy[cell] + np.random.default_rng(0).normal(0, 25, (len(cell), 2))
-    table = pd.DataFrame({"feature_name": with_genes.source.var_names[gene], "y_location": xy[:, 1], "x_location": xy[:, 0]})
+    table = pd.DataFrame(
+        {"feature_name": with_genes.source.var_names[gene], "y_location": xy[:, 1], "x_location": xy[:, 0]}
+    )
     assert with_genes.error(st.register(table, with_genes.target)) < CLOSE
     assert with_genes.error(st.register(table.drop(columns="feature_name"), with_genes.target)) < 3 * CLOSE
 

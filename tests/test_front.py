@@ -9,10 +9,10 @@ import anndata as ad
 import numpy as np
 import pytest
 from matplotlib import pyplot
+from tissue import brightfield, stain
 
 import stwarp as st
 from stwarp.cli import main
-from tissue import brightfield, stain
 
 TUTORIALS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.py"))
 
@@ -33,10 +33,16 @@ def test_demo_writes_to_a_new_folder(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     Path("stwarp_demo").mkdir()
     main(["demo"])
-    errors = [float(line.split("error ")[1].split()[0]) for line in capsys.readouterr().out.splitlines() if "error" in line]
+    errors = [
+        float(line.split("error ")[1].split()[0]) for line in capsys.readouterr().out.splitlines() if "error" in line
+    ]
     assert len(errors) == 2
     assert max(errors) < 80
-    assert sorted(path.name for path in Path("stwarp_demo_2").iterdir()) == ["alignment.png", "atlas.png", "section.h5ad"]
+    assert sorted(path.name for path in Path("stwarp_demo_2").iterdir()) == [
+        "alignment.png",
+        "atlas.png",
+        "section.h5ad",
+    ]
     assert "atlas_region" in ad.read_h5ad("stwarp_demo_2/section.h5ad").obs
 
 

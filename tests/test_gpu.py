@@ -1,8 +1,8 @@
 import pytest
 import torch
+from tissue import brightfield, error, stack, stain
 
 import stwarp as st
-from tissue import brightfield, error, stack, stain
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
@@ -12,7 +12,9 @@ TENTH_OF_A_PIXEL = 5  # µm
 @pytest.mark.parametrize("kind", ["genes", "image", "landmarks", "rigid"])
 def test_pairs_agree_with_the_cpu(with_genes, atlas, kind):
     target = st.Image(brightfield(stain(atlas)), 20) if kind == "image" else with_genes.target
-    options = {"landmarks": {"landmarks": (with_genes.xy[:5], with_genes.truth[:5])}, "rigid": {"model": "rigid"}}.get(kind, {})
+    options = {"landmarks": {"landmarks": (with_genes.xy[:5], with_genes.truth[:5])}, "rigid": {"model": "rigid"}}.get(
+        kind, {}
+    )
     fits = [st.register(with_genes.source, target, device=device, **options) for device in ("cpu", "cuda")]
     assert error(*(fit.apply(with_genes.xy) for fit in fits)) < TENTH_OF_A_PIXEL
 

@@ -18,7 +18,9 @@ def test_sampling_agrees_with_scipy(size, seed):
     field, index = rng.normal(size=size[::-1]), rng.uniform(-1, np.array(size), (20, len(size)))
     grid = Grid(tuple(origin), tuple(spacing), tuple(size))
     found = sample(torch.tensor(field)[None, None], grid, torch.tensor(origin + index * spacing)[None], "border")
-    np.testing.assert_allclose(found[0, 0], ndimage.map_coordinates(field, index.T[::-1], order=1, mode="nearest"), atol=1e-9)
+    np.testing.assert_allclose(
+        found[0, 0], ndimage.map_coordinates(field, index.T[::-1], order=1, mode="nearest"), atol=1e-9
+    )
 
 
 def test_rasterization_is_a_sum_of_weighted_gaussians():

@@ -9,7 +9,9 @@ RGB = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.TIFF"])
-@pytest.mark.parametrize("array", [RGB, RGB[..., 0], RGB[..., 0].astype(np.uint16) * 257, np.dstack([RGB, RGB[..., 0]])])
+@pytest.mark.parametrize(
+    "array", [RGB, RGB[..., 0], RGB[..., 0].astype(np.uint16) * 257, np.dstack([RGB, RGB[..., 0]])]
+)
 def test_pixels_come_back_and_print_resolution_is_no_pixel_size(tmp_path, name, array):
     PIL.Image.fromarray(array).save(tmp_path / name, dpi=(300, 300))
     image = st.Image.read(tmp_path / name)

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from tissue import MIDLINE, error, rotation
 
 import stwarp as st
-from tissue import MIDLINE, error, rotation
 
 
 def marks(sections, count=12):
@@ -12,7 +12,9 @@ def marks(sections, count=12):
 
 def test_landmarks_alone(plain):
     noise = np.random.default_rng(0).uniform(0, 6000, (5000, 2))
-    transform = st.register(plain.xy, noise, landmarks=marks(plain, 60), features="landmarks", settings=st.Settings(sigma_p=5))
+    transform = st.register(
+        plain.xy, noise, landmarks=marks(plain, 60), features="landmarks", settings=st.Settings(sigma_p=5)
+    )
     assert plain.error(transform) < 15
     assert transform.quality.features == "landmarks"
 
@@ -49,7 +51,10 @@ def test_named_tables_are_matched_by_name(plain):
 def test_curves_with_unequal_points_drawn_either_way(plain):
     def arcs(count):
         t = np.linspace(0, 1, count) ** (1 + count / 20)
-        return {"top": np.c_[1500 + 3500 * t, 1500 - 2000 * t * (1 - t)], "side": np.c_[1200 + 900 * t**2, 2000 + 1800 * t]}
+        return {
+            "top": np.c_[1500 + 3500 * t, 1500 - 2000 * t * (1 - t)],
+            "side": np.c_[1200 + 900 * t**2, 2000 + 1800 * t],
+        }
 
     turn = rotation(70)
     source = {name: curve @ turn for name, curve in arcs(15).items()} | {"dot": np.array([4500, 3500]) @ turn}

@@ -55,7 +55,9 @@ def test_mixture_finds_the_three_classes():
     for _ in range(12):
         variance = mixture.weighted_mean(residual.square(), classes[:, :1])
         prior = classes.mean(dim=2, keepdim=True)
-        classes = mixture.posterior(observed, residual, variance, torch.ones(1, 2, 1000), classes, prior, mixture.Known())
+        classes = mixture.posterior(
+            observed, residual, variance, torch.ones(1, 2, 1000), classes, prior, mixture.Known()
+        )
     assert (classes[0].argmax(dim=0) == truth).float().mean() > 0.98
     np.testing.assert_allclose(variance.sqrt().flatten(), 0.1, rtol=0.15)
 

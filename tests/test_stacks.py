@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from tissue import MIDLINE, brightfield, error, stack, stain
 
 import stwarp as st
-from tissue import MIDLINE, brightfield, error, stack, stain
 
 LEVELS = [1500, 1900, 2100, 2600, 2900, 3500, 3700, 4200]
 
@@ -25,7 +25,9 @@ def test_one_brain_fitted_jointly(atlas, z):
     for index in range(len(levels)):
         assert error(adata.obsm["atlas"][rows_of(adata, index)], adata.obsm["truth"][rows_of(adata, index)]) < 110
     assert not any(quality.mirrored or quality.out_of_order for quality in qualities(adata))
-    assert sum("velocity" in step and step["velocity"].shape[2] > 1 for step in adata.uns["atlas"]["steps"].values()) == 1
+    assert (
+        sum("velocity" in step and step["velocity"].shape[2] > 1 for step in adata.uns["atlas"]["steps"].values()) == 1
+    )
 
 
 def test_faulty_sections_are_found_and_the_rest_go_on(atlas, caplog):
@@ -64,11 +66,15 @@ def test_a_rebuilt_stack_keeps_its_shape_and_sheds_distortion(atlas):
     rigid = st.tl.align_stack(adata, library_key="section", z_key="z", model="rigid", copy=True)
     st.tl.align_stack(adata, library_key="section", z_key="z")
     assert rebuilt_error(adata) < 0.75 * rebuilt_error(rigid) < 100
-    np.testing.assert_array_equal(adata.obsm["spatial_aligned_3d"], np.c_[adata.obsm["spatial_aligned"], adata.obs["z"]])
+    np.testing.assert_array_equal(
+        adata.obsm["spatial_aligned_3d"], np.c_[adata.obsm["spatial_aligned"], adata.obs["z"]]
+    )
     assert adata.obs["spatial_aligned_overlap"].mean() > 0.95
 
     def growth(xy):
-        return np.prod(np.linalg.eigvalsh(np.cov(xy[rows_of(adata, 13)].T)) / np.linalg.eigvalsh(np.cov(xy[rows_of(adata, 0)].T)))
+        return np.prod(
+            np.linalg.eigvalsh(np.cov(xy[rows_of(adata, 13)].T)) / np.linalg.eigvalsh(np.cov(xy[rows_of(adata, 0)].T))
+        )
 
     assert growth(adata.obsm["spatial_aligned"]) == pytest.approx(growth(adata.obsm["truth"][:, 1:]), rel=0.3)
 

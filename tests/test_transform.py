@@ -1,11 +1,11 @@
 import anndata as ad
 import numpy as np
 import pytest
+from tissue import cells, error
 
 import stwarp as st
 from stwarp._adapters.sides import Side
 from stwarp._adapters.stored import to_record
-from tissue import cells, error
 
 
 def test_inverse_agrees_to_a_hundredth_of_a_pixel_and_nothing_folds(fitted):
@@ -41,7 +41,9 @@ def test_a_warped_image_follows_the_points(fitted):
     warped = transform.warp_image(st.Image(positions, 25, tuple(origin)), fill=np.nan)
     rows, columns = np.nonzero(np.isfinite(warped.array[..., 0]))
     assert 0.3 < len(rows) / warped.array[..., 0].size < 1
-    assert error(transform.apply(warped.array[rows, columns]), warped.origin + np.c_[columns, rows] * warped.spacing) < 0.5
+    assert (
+        error(transform.apply(warped.array[rows, columns]), warped.origin + np.c_[columns, rows] * warped.spacing) < 0.5
+    )
 
     ids = np.where(positions[..., 0] > positions[..., 0].mean(), 614_454_277, 614_454_271).astype(np.uint32)
     labels = transform.warp_image(st.Image(ids, 25, tuple(origin)), like=warped, labels=True)

@@ -17,7 +17,7 @@ def run(folder: Path) -> None:
     atlas = st.datasets.toy_atlas()
     section = st.datasets.toy_section(atlas, tilt=4, rng=1)
     reference = st.datasets.toy_section(atlas, tilt=4, distortion=0, rng=2)
-    print(f"Generated two sections of {section.n_obs:,} cells. The first is bent by 80 µm, and each lies at its own angle.")
+    print(f"Generated two sections of {section.n_obs:,} cells. The first is bent by 80 µm; both lie at random angles.")
 
     st.tl.align(section, reference)
     # The reference is not bent, so its slide positions are an affine function of the true ones.
@@ -35,6 +35,6 @@ def run(folder: Path) -> None:
         section.write_h5ad(draft / "section.h5ad")
         for name, plot, other in (("alignment", st.pl.alignment, reference), ("atlas", st.pl.atlas, atlas)):
             figure = Figure(figsize=(8, 6), layout="constrained")
-            plot(section, other, ax=figure.subplots())  # type: ignore[operator]
+            plot(section, other, ax=figure.subplots())
             figure.savefig(draft / f"{name}.png", dpi=130)
     print(f"Wrote section.h5ad, alignment.png and atlas.png to {folder}")

@@ -13,7 +13,11 @@ __all__ = ["toy_atlas", "toy_section"]
 
 _SHAPE, _SPACING = (72, 60, 84), 80.0
 _NUCLEI = 40
-_LAYERS = ((0.93, "outer layer", 0.7), (0.86, "middle layer", 2.0), (0.76, "inner layer", 1.0))  # from depth, name, density
+_LAYERS = (
+    (0.93, "outer layer", 0.7),
+    (0.86, "middle layer", 2.0),
+    (0.76, "inner layer", 1.0),
+)  # from depth, name, density
 _GENES = 30
 
 
@@ -27,7 +31,11 @@ def toy_atlas() -> Atlas:
     centres = rng.uniform((-0.85, -0.65, 0.05), (0.85, 0.65, 0.7), (_NUCLEI, 3))
     annotation = 10 + cKDTree(centres).query(np.stack([ap, dv, ml], axis=-1))[1]
     density = np.r_[np.zeros(10), rng.permutation(np.geomspace(0.35, 2.6, _NUCLEI))]
-    rows = [(1, "organ", "whole organ", None, "ffffff"), (2, "rind", "rind", 1, "2f9e6b"), (3, "core", "core", 1, "d9822b")]
+    rows = [
+        (1, "organ", "whole organ", None, "ffffff"),
+        (2, "rind", "rind", 1, "2f9e6b"),
+        (3, "core", "core", 1, "d9822b"),
+    ]
     for layer, (depth, name, level) in reversed(list(enumerate(_LAYERS, start=4))):
         annotation[radius > depth], density[layer] = layer, level
         rows.append((layer, f"L{layer - 3}", name, 2, f"{40 * (layer - 3):02x}b478"))

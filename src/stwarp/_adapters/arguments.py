@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, TypeAlias, TypeVar, get_args
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
 
 T = TypeVar("T")
-PerSide = T | tuple[T, T]
+PerSide: TypeAlias = T | tuple[T, T]
 Init = float | ArrayLike | Transform | Landmarks | None
 Mirror = bool | Literal["auto"]
 Device = str | torch.device
@@ -64,7 +64,14 @@ def two_sides(
     return [Side(*values) for values in zip((source, target), names, *pairs, masks, strict=True)]
 
 
-def _with_init(options: Options, init: Init, ndim: int) -> Options:
+def _is_pair_of_marks(init: Any) -> bool:
+    """As against a 2 × 3 matrix written as tuples."""
+    return (
+        isinstance(init, tuple) and len(init) == 2 and not (isinstance(init[0], Sequence) and np.isscalar(init[0][0]))
+    )
+
+
+def _with_init(options: Options, init: Any, ndim: int) -> Options:
     if init is None:
         return options
     if isinstance(init, Real):
@@ -75,7 +82,7 @@ def _with_init(options: Options, init: Init, ndim: int) -> Options:
         if init.dimensions != (2, ndim):
             raise ValueError(f"`init` must map 2D to {ndim}D, and this is a {init!r}.")
         return replace(options, start=init.apply)
-    if isinstance(init, tuple) and len(init) == 2 and not (isinstance(init[0], Sequence) and np.isscalar(init[0][0])):
+    if _is_pair_of_marks(init):
         return replace(options, start=matched(init, ndim))
     matrix = np.asarray(init, float)
     if matrix.shape not in ((ndim, 3), (ndim + 1, 3)) or not np.isfinite(matrix).all():

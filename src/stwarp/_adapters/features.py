@@ -114,7 +114,10 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
     description = " and ".join(groups)
     if blank := [side.name for side, channels in zip(sides, values, strict=True) if not len(channels)]:
         raise AlignmentError(f"In {blank[0]}, {description} is the same everywhere, so there is nothing to match.")
-    sections = [replace(section.with_values(v, int(has_density)), grain=_GRAIN * section.spacing) for section, v in zip(sections, values, strict=True)]
+    sections = [
+        replace(section.with_values(v, int(has_density)), grain=_GRAIN * section.spacing)
+        for section, v in zip(sections, values, strict=True)
+    ]
     return Prepared(sections, sum(map(len, joint[0])), description)
 
 

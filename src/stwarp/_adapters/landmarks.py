@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from stwarp._adapters.sides import POSITION_COLUMNS
 from stwarp._files.tables import find_columns
 from stwarp._registration.options import Pairs
 
-Marks = ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Sequence[ArrayLike]
+Marks: TypeAlias = ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Sequence[ArrayLike]
 Landmarks = tuple[Marks, Marks]
 
 _NAME_COLUMNS = (("name",), ("label",), ("landmark",))

@@ -16,9 +16,9 @@ from stwarp._errors import AlignmentError, UnusableSection
 from stwarp._registration.channels import Measured, local_means
 from stwarp._registration.options import Options
 from stwarp._registration.placement import Placed, Where, place_section
-from stwarp._registration.verdict import refusal
 from stwarp._registration.section import Section
 from stwarp._registration.series import place_series
+from stwarp._registration.verdict import refusal
 from stwarp._registration.volume import AXES, Plane
 
 PlaneChoice = Plane | Literal["auto"]

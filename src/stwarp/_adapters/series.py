@@ -1,16 +1,14 @@
 """Several sections at once: their depths, and what becomes of those that cannot be used."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+import logging
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import logging
 
 from stwarp._adapters.sides import Side
 from stwarp._values.transform import Transform
-
-T = TypeVar("T")
 
 _log = logging.getLogger("stwarp")
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from stwarp._registration.points import is_lattice
 from stwarp._values.image import Image
 from stwarp._values.settings import require_positive
 
-Data = AnnData | Image | pd.DataFrame | np.ndarray
+Data: TypeAlias = AnnData | Image | pd.DataFrame | np.ndarray
 Mask = str | ArrayLike | None
 
 POSITION_COLUMNS = (

@@ -101,11 +101,9 @@ def slopes(field: Tensor, grid: Grid) -> list[Tensor]:
 
 def along_axes(field: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     """Apply one (new, old) matrix to each of the field's axes, x first."""
-    for index, matrix in enumerate(matrices):
-        if index == 0:
-            field = field @ matrix.T
-        else:
-            field = (matrix @ field.flatten(-index)).unflatten(-1, field.shape[-index:])
+    field = field @ matrices[0].T
+    for index, matrix in enumerate(matrices[1:], start=1):
+        field = (matrix @ field.flatten(-index)).unflatten(-1, field.shape[-index:])
     return field
 
 

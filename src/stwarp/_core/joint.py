@@ -6,6 +6,7 @@ for the pull that is left. Sections come in groups, so that memory is bounded by
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,6 +32,11 @@ class Group:
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices * vectors[..., None, :]).sum(dim=-1)
+
+
+def _unchanged(by_time: Tensor, change: Tensor) -> Tensor:
+    """The sections take up most of any pull, so a step of the shared warp is taken to leave the rest as it is."""
+    return by_time
 
 
 class _Pulled:
@@ -93,7 +99,7 @@ def solve_jointly(groups: Sequence[Group], shared: Warp, own_prior: Prior, share
         hessian = torch.stack(hessians).sum(dim=0, keepdim=True)
         descent = torch.stack([part.descent for part in pulled]).sum(dim=0)
         by_time = torch.stack([part.by_time for part in pulled]).sum(dim=0)
-        step = Step(shared, weight * hessian, weight * descent, lambda change, left=weight * by_time: left)
+        step = Step(shared, weight * hessian, weight * descent, partial(_unchanged, weight * by_time))
         # The Hessian is only that of a sample, so it is padded a little.
         factor = factorise(step.hessian + 1e-3 * step.hessian.diagonal(dim1=1, dim2=2).diag_embed(), deviations)
         change = step.change(deviations, factor)

@@ -72,6 +72,8 @@ class Match:
         self._trust = max(observed.trust, source.trust)
         self.classes: Tensor | None = None
         self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
+        # An atlas has no field of view, so a section's cut edge that follows its outline does so by chance.
+        self._own_edges = 1.0 if observed.cuts is None or source.grid.ndim == 2 else 1 - observed.cuts.flatten()
         self._edge = _edge(self.observed[:, :1])
         self._neighbourhood = smoother(self.grid, [_NEIGHBOURHOOD * observed.pixel] * 2, device)
         # Tears and streaks are likelier away from the middle.
@@ -149,7 +151,7 @@ class Match:
         parallel = (mine * theirs).sum(dim=0).flatten(2).clamp(min=0) * self.grid.spacing[0] ** 2
         return Agreement(
             detail=(samples * information - by_chance).clamp(min=0) * self._trust**0.5,
-            outline=_OUTLINE_WORTH * (parallel * natural * closeness).sum(dim=(1, 2)),
+            outline=_OUTLINE_WORTH * (parallel * natural * self._own_edges * closeness).sum(dim=(1, 2)),
             correlation=(1 - torch.exp(-2 * information / detail.shape[1])).sqrt(),
             overlap=(shared.sum(dim=(1, 2)) / (cover.square().sum(dim=(1, 2)) + 1e-6)).clamp(max=1),
         )

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
+from types import EllipsisType
 
 import torch
 from torch import Tensor
@@ -30,9 +31,11 @@ class Raster:
 
     def cropped(self, *ranges: slice) -> "Raster":
         """The samples in one index range for each axis, x first."""
-        box = (..., *ranges[::-1])
+        box: tuple[EllipsisType | slice, ...] = (..., *ranges[::-1])
         cuts = None if self.cuts is None else self.cuts[box]
-        return replace(self, grid=self.grid.cropped(*ranges), tissue=self.tissue[box], values=self.values[box], cuts=cuts)
+        return replace(
+            self, grid=self.grid.cropped(*ranges), tissue=self.tissue[box], values=self.values[box], cuts=cuts
+        )
 
     def trimmed(self) -> "Raster":
         """A section without its empty margin."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from stwarp._core.grid import Grid, smooth
 from stwarp._registration.points import rasterize
 from stwarp._registration.section import Section
 
-Matrix = np.ndarray | sparse.csr_matrix
+Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR matrix
 
 _CHANNELS = 12
 _MOST_COLUMNS = 1000  # the most patterned ones go into the components

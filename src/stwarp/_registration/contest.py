@@ -10,7 +10,7 @@ from torch import Tensor
 
 from stwarp._core.features import Level
 from stwarp._core.flow import Modes
-from stwarp._core.match import Match
+from stwarp._core.match import Agreement, Match
 from stwarp._core.mixture import Known
 from stwarp._core.prior import Prior
 from stwarp._core.solver import solve
@@ -33,12 +33,11 @@ class Problem(Protocol):
     def size(self) -> float:
         """The observed section's size in the units of `marks`."""
 
-    @property
-    def overhang_cost(self) -> float:
-        """Nats, for each pixel to the unit, if all of the observed tissue lay off the source's."""
+    def evidence(self, agreement: Agreement, pixels: float) -> Tensor:
+        """Nats for each pose of a batch, before the cost of its warp."""
 
     def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
-        """Both sides with this many pixels to the observed unit. Parts of the source far from `near` may be left out."""
+        """Both sides with this many pixels to the observed unit. The source may be cut down to around `near`."""
 
     def marks(self, matrix: np.ndarray) -> np.ndarray:
         """Where a pose puts a few fixed points, in coordinates that all problems of one contest share."""
@@ -48,7 +47,8 @@ class Problem(Protocol):
 class Round:
     """`caution` weighs the prior's energy against the match. Early on it is low, to spare badly bent sections.
 
-    `memory` is the share of a strength that is carried over from the round before.
+    `memory` is the share of a strength that is carried over from the round before, and `bonus` is extra weight for
+    as much of the outline as the detail bears out.
     """
 
     pixels: float
@@ -58,6 +58,7 @@ class Round:
     evenness: float = EVENNESS
     caution: float = 0.8
     memory: float = 0.0
+    bonus: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +135,8 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
         match = Match(*problem.levels(this.pixels, this.evenness, warp), warp.modes, 1, Known())
         fit = solve([match], warp, prior, this.steps)
         agreement = match.agreement()
-        strengths = (agreement.strength - this.caution * fit.cost - problem.overhang_cost * this.pixels * (1 - agreement.overlap)).nan_to_num(0, 0, 0)
+        borne_out = this.bonus * agreement.outline.minimum(agreement.detail)
+        strengths = (problem.evidence(agreement, this.pixels) + borne_out - this.caution * fit.cost).nan_to_num(0, 0, 0)
         strengths = strengths.cpu().lerp(strengths.new_tensor([c.strength for c in group], device="cpu"), this.memory)
         found = zip(group, fit.warp.matrix.cpu().numpy(), strengths.tolist(), strict=True)
         results += [

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from stwarp._core.features import Level, level
 from stwarp._core.grid import move, sample
+from stwarp._core.match import Agreement
 from stwarp._core.warp import Warp
 from stwarp._registration.contest import EVENNESS
 from stwarp._registration.search import Sweep, search
@@ -27,12 +28,16 @@ _CORNERS = np.array([[-0.35, -0.35, 0], [-0.35, 0.35, 0], [0.35, -0.35, 0], [0.3
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """`size` is the section's unit in µm of the atlas."""
+    """`size` is the section's unit in µm of the atlas, and `surprise` the nats against such a cut beforehand."""
 
     observed: Section
     pile: Pile
     size: float
-    overhang_cost = 1.0  # an atlas is whole, so a section should lie within it
+    surprise: float = 0.0
+
+    def evidence(self, agreement: Agreement, pixels: float) -> Tensor:
+        # An atlas is whole, so a section should lie within it.
+        return agreement.strength - pixels * (1 - agreement.overlap) - self.surprise
 
     def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
         sigma, pile = max(self.size / pixels, min(self.pile.raster.grid.spacing)), self.pile

@@ -79,6 +79,12 @@ def anchors(pairs: Pairs, section: Section, to_source: Linear, miss: float | Non
     return Anchors(lift(start, targets.shape[1]), *rest)
 
 
+def pull_of(pairs: Pairs | None, section: Section, to_source: Linear, options: Options, unit: float) -> Anchors | None:
+    """The user's landmarks as a term. `unit` is the frame's unit in the units of σP."""
+    miss = options.settings.sigma_p
+    return None if pairs is None else anchors(pairs, section, to_source, miss and miss / unit)
+
+
 def warp_through(
     term: Anchors, section: Section, model: Model, options: Options, mirror: bool | None, scale: float | None = None
 ) -> Warp:

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from torch import Tensor
 
 from stwarp._core.features import Level, level
 from stwarp._core.prior import Prior
+from stwarp._core.match import Agreement
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
 from stwarp._registration.contest import EVENNESS, Candidate, Round, contest, enter, leader, shortlist
@@ -42,7 +44,6 @@ class Pair:
     source: Section
     scale: float
     swapped: bool
-    overhang_cost = 0.0
     _levels: dict[tuple[float, float], tuple[Level, Level]] = field(default_factory=dict)
 
     @classmethod
@@ -58,6 +59,9 @@ class Pair:
             observed = level(self.observed.raster, 1 / pixels, evenness)
             self._levels[pixels, evenness] = observed, level(self.source.raster, self.scale / pixels, evenness)
         return self._levels[pixels, evenness]
+
+    def evidence(self, agreement: Agreement, pixels: float) -> Tensor:
+        return agreement.strength
 
     def marks(self, matrix: np.ndarray) -> np.ndarray:
         return Linear(np.linalg.inv(matrix) if self.swapped else matrix)(_CORNERS)
@@ -143,12 +147,12 @@ def align_pair(moving: Section, fixed: Section, options: Options) -> Transform:
     observed, source = pair.observed, pair.source
     unit = moving.unit * (pair.scale if pair.swapped else 1)
     warp = guidance.simplified(warp, observed, options, _same_units_scale(observed, source))
-    marked = _reversed(options.landmarks, pair, warp)
-    miss = options.settings.sigma_p and options.settings.sigma_p / unit
-    landmarks = marked and guidance.anchors(marked, observed, source.to_frame, miss)
+    landmarks = guidance.pull_of(_reversed(options.landmarks, pair, warp), observed, source.to_frame, options, unit)
     finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
     levels = ladder(coarsest, float(finest), options, unit)
-    fit, agreement = refine(pair, warp, options.prior(_prior(moving, fixed), unit), levels, options.stage(0.5, 1.0), landmarks)
+    fit, agreement = refine(
+        pair, warp, options.prior(_prior(moving, fixed), unit), levels, options.stage(0.5, 1.0), landmarks
+    )
 
     chain = (observed.to_frame, *steps_of(fit.warp, options), source.to_frame.inverse)
     determinant = float(fit.warp.matrix[0].det())

@@ -87,7 +87,7 @@ def _stain(pixels: Tensor, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     inner = shrink(functional.pad(exposed, (1, 1, 1, 1)), 3)[1:-1, 1:-1]
     rim = grey[exposed & ~inner]
     # Where tissue fills the image the rim is tissue too, but its median still lies on the background's side.
-    if rim.median() <= max(grey[exposed].mean(), 0):
+    if rim.median() <= grey[exposed].mean().clamp(min=0):
         return _fluorescence(pixels, usable)
     is_clear = (rim - rim.median()).abs().median() < 0.2 * grey[exposed].std()
     lightest = exposed & (grey >= (rim.median() if is_clear else _quantile(grey[exposed], 0.95)))
@@ -146,4 +146,6 @@ def from_image(
     first_centre = image.origin + (step - image.spacing) / 2
     to_frame = Linear(similarity(np.eye(2) / unit, first_centre + middle * unit))
     pixel = max(raster.grid.spacing)
-    return Section(replace(raster, cuts=straight_edges(raster, pixel), trust=_TRUST), to_frame, _GRAIN * pixel, pixel, um_per_unit)
+    return Section(
+        replace(raster, cuts=straight_edges(raster, pixel), trust=_TRUST), to_frame, _GRAIN * pixel, pixel, um_per_unit
+    )

@@ -28,12 +28,14 @@ _SEARCH_PRIOR = replace(_PRIOR, strain=0.12)
 _ANGLES = 40
 _ENTRANTS = 48
 _ROUNDS = (Round(36, 16, 5, keep=16, evenness=0.6), Round(58, 32, 5, keep=6, evenness=0.6))
-_TIEBREAK = Round(100, 48, 4, keep=6, evenness=0.3, caution=1.2, memory=0.5)
+_TIEBREAK = Round(90, 48, 4, keep=5, evenness=0.5, caution=1.2, memory=0.4, bonus=1.2)
 _COARSEST, _FINEST = 85, 130
 _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
 _SIZE_RANGE = (1 / 8, 2.0)
 _PLAIN_LEAD = 1.8
+# Nats. A wider search finds better matches by chance.
+_OTHER_PLANE, _ANY_SIZE = 6.0, 4.0
 _LEARNING_ROUNDS = 2
 
 
@@ -90,14 +92,15 @@ def find_cut(section: Section, where: Where, options: Options) -> list[Candidate
             span = span or (0.0, where.volume.midline)
         elif where.volume.midline is not None:
             mirrors = mirrors[:1]  # a mirror image is the same cut on the other side
-        for size in _sizes(section, pile, options):
-            cut = Cut(section, pile, size)
+        sizes = _sizes(section, pile, options)
+        for size in sizes:
+            cut = Cut(section, pile, size, _OTHER_PLANE * (plane != where.planes[0]) + _ANY_SIZE * (len(sizes) > 2))
             for found in cut.scan(Sweep(angles, mirrors, options.shared), span):
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
         if verdict.is_plain(finalists, _PLAIN_LEAD):
-            return finalists
-    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _SEARCH_PRIOR, options)
+            break
+    return contest(shortlist(finalists, _TIEBREAK.keep, 0.025), [_TIEBREAK], _SEARCH_PRIOR, options)
 
 
 def _given_cut(section: Section, start: Pairs, where: Where, options: Options) -> tuple[Pile, Warp]:
@@ -162,16 +165,13 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
 
     warp = guidance.simplified(warp, section, options, section.unit * (section.um_per_unit or 1.0))
     cut = Cut(section, pile, float(warp.matrix[0].det().abs()) ** (1 / 3))
-    miss = options.settings.sigma_p and options.settings.sigma_p / section.unit
-    landmarks = options.landmarks and guidance.anchors(options.landmarks, section, pile.to_atlas.inverse, miss)
+    landmarks = guidance.pull_of(options.landmarks, section, pile.to_atlas.inverse, options, section.unit)
     finest = float(np.clip(1.8 / section.grain, _ROUNDS[-1].pixels, _FINEST))
     levels = ladder(min(coarsest, finest), finest, options, section.unit)
     prior, later = options.prior(_PRIOR, section.unit), options.stage(0.6, 1.0)
     fit, agreement = refine(cut, warp, prior, levels, later, landmarks, evenness=EVENNESS)
     for _ in range(0 if options.alone else _LEARNING_ROUNDS):
-        fit, _ = refine(
-            cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, evenness=EVENNESS
-        )
+        fit, _ = refine(cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, evenness=EVENNESS)
 
     steps = [section.to_frame.then(Linear.onto_plane()), *steps_of(fit.warp, options), pile.to_atlas]
     reflection, side = side_of(Transform(tuple(steps)).apply(section.spread_points()), where, start is not None)

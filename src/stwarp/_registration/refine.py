@@ -25,7 +25,7 @@ def ladder(coarsest: float, finest: float, options: Options, unit: float) -> lis
         finest = unit / options.settings.resolution
         if not 8 <= finest <= _MOST_PIXELS:
             raise ValueError(
-                f"`resolution` must lie between {unit / _MOST_PIXELS:.3g} and {unit / 8:.3g} for a section of this size."
+                f"`resolution` must lie between {unit / _MOST_PIXELS:.3g} and {unit / 8:.3g} for this section."
             )
     count = max(0, round(np.log(finest / coarsest) / np.log(_RUNG)))
     return np.geomspace(finest, coarsest, count + 1)[::-1].tolist()

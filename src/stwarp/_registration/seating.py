@@ -118,7 +118,12 @@ def _votes(z: float, finalists: Sequence[Candidate], block: Block) -> Votes:
 
 def _seat_at(z: float, section: Section, block: Block, options: Options, guide: Raster | None = None) -> Seat:
     """The best pose against the atlas's plane at `z`, or against a `guide` in the block's frame."""
-    pair = Pair(section, Section(guide or block.cut_at(z), Linear(np.eye(3)), *block.grid.spacing), block.scale_of(section), swapped=False)
+    pair = Pair(
+        section,
+        Section(guide or block.cut_at(z), Linear(np.eye(3)), *block.grid.spacing),
+        block.scale_of(section),
+        swapped=False,
+    )
     angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, 40)
     if block.pile.volume.midline is not None and block.pile.plane != "sagittal":
         mirrors = mirrors[:1]

@@ -25,7 +25,7 @@ from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
 
 _SHARED = Prior(scale=0.1, shear=0.08, tilt=0.1, a=0.15, strain=0.1, depth=1.0)
-_OWN = Prior(shift=0.05, level=0.008, turn=0.1, tilt=0.0, scale=0.0, shear=0.0, a=0.15, strain=0.1, depth=0.0)
+_OWN = Prior(shift=0.05, level=0.012, turn=0.1, tilt=0.0, scale=0.0, shear=0.0, a=0.12, strain=0.13, depth=0.0)
 _LEVEL_WITHOUT_DISTANCES = 0.04
 # Pixels to the atlas's size, modes of each section, modes of the shared warp, and steps.
 _SCHEDULE = ((30, 16, 40, 6), (48, 32, 100, 5), (75, 48, 160, 5), (115, 64, 160, 4))
@@ -112,5 +112,7 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
         )
         reason = verdict.against_section_in_stack(quality, among_neighbours(strengths, index))
         chain = [*chains[index], *reflection]
-        placed.append(Placed(verdict.refusal(reason, 3) if reason else described(chain, section, block.pile.plane, quality)))
+        placed.append(
+            Placed(verdict.refusal(reason, 3) if reason else described(chain, section, block.pile.plane, quality))
+        )
     return [placed[index] for index in np.argsort(order)]

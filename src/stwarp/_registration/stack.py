@@ -12,16 +12,16 @@ import numpy as np
 import torch
 
 from stwarp._core.grid import sample, slopes, smooth
-from stwarp._core.solver import solve
 from stwarp._core.prior import Prior
+from stwarp._core.solver import solve
 from stwarp._errors import AlignmentError
 from stwarp._registration import guidance
 from stwarp._registration.options import Options, Pairs
 from stwarp._registration.pair import align_pair
-from stwarp._registration.verdict import refusal
 from stwarp._registration.refine import steps_of
 from stwarp._registration.section import Section, similarity
-from stwarp._values.steps import Linear
+from stwarp._registration.verdict import refusal
+from stwarp._values.steps import Linear, Step
 from stwarp._values.transform import Transform
 
 _LONGEST_JUMP = 3  # sections that a link may span to pass those that match nothing
@@ -94,7 +94,9 @@ def _follow(index: int, section: Section, links: Sequence[Transform]) -> _Tracks
             link = links[other - 1] if direction > 0 else links[other].inverse
             xy, weight = found[other] = link.apply(xy), weight * np.maximum(link.overlap(xy), 0.3)
     near = sorted(found)
-    return _Tracks(np.array(near), np.array([found[i][0] for i in near]), np.array([found[i][1] for i in near]), outward)
+    return _Tracks(
+        np.array(near), np.array([found[i][0] for i in near]), np.array([found[i][1] for i in near]), outward
+    )
 
 
 def _smoothed(positions: np.ndarray, offsets: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -175,7 +177,7 @@ def _poses(sections: Sequence[Section], links: Sequence[Transform], tracks: Sequ
     return [pose.then(back) for pose in poses]
 
 
-def _bent_onto(section: Section, pairs: Pairs, pose: Linear, options: Options) -> tuple[Linear, ...]:
+def _bent_onto(section: Section, pairs: Pairs, pose: Linear, options: Options) -> tuple[Step, ...]:
     """Steps that take the section's spots to their targets."""
     term = guidance.anchors(pairs, section, Linear(np.eye(3)), 0.004)
     mirrored = bool(np.linalg.det(pose.matrix) < 0)

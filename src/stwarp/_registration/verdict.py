@@ -35,8 +35,8 @@ PAIR = Bar(
     "`landmarks` or `init`.",
 )
 ATLAS = Bar(
-    strength=-99.0,
-    lead=-99.0,
+    strength=34.0,
+    lead=1.2,
     advice="Check that the section comes from this organ. Then give `um_per_unit`, `plane` or `levels` to narrow "
     "the search, or give the pose with `landmarks`.",
 )
@@ -63,7 +63,9 @@ def against_section_in_stack(quality: Quality, usual_strength: float) -> str | N
     if overlap < _LEAST_OVERLAP:
         return f"At the level that its z gives it, only {overlap:.0%} of it lies within the atlas."
     if strength < min(_LEAST_SHARE * usual_strength, _AMPLE):
-        return f"It matches the atlas with a strength of {strength:.0f}, where its neighbours reach {usual_strength:.0f}."
+        return (
+            f"It matches the atlas with a strength of {strength:.0f}, where its neighbours reach {usual_strength:.0f}."
+        )
     return None
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import torch
@@ -10,9 +9,8 @@ from torch import Tensor
 
 from stwarp._core.grid import Grid
 from stwarp._core.raster import Raster
+from stwarp._values.quality import Plane
 from stwarp._values.steps import Linear
-
-Plane = Literal["coronal", "sagittal", "horizontal"]
 
 # Which of (AP, DV, ML) a plane's x, y and z are.
 AXES: dict[Plane, tuple[int, int, int]] = {"coronal": (2, 1, 0), "sagittal": (0, 1, 2), "horizontal": (2, 0, 1)}
@@ -64,7 +62,7 @@ class Pile:
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """Arrays along (AP, DV, ML), whose first voxel lies at `origin`. `solid[code]` is false where a region has no cells."""
+    """Arrays along (AP, DV, ML), whose first voxel lies at `origin`. A region not `solid` has no cells."""
 
     reference: np.ndarray
     codes: np.ndarray

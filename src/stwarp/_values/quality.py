@@ -1,4 +1,7 @@
 from dataclasses import dataclass
+from typing import Literal
+
+Plane = Literal["coronal", "sagittal", "horizontal"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Quality:
     mirrored: bool | None = None
     scale: float | None = None
     features: str | None = None
-    plane: str | None = None
+    plane: Plane | None = None
     level: float | None = None
     tilt: tuple[float, float] | None = None
     hemisphere: str | None = None

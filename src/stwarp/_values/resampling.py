@@ -39,7 +39,9 @@ def resample(image: Image, backward: Mapping, canvas: Image, labels: bool, fill:
     to_pixels, step = image._from_pixels.inverse, _PIXELS_AT_ONCE // width + 1
     for start in range(0, height, step):
         at = to_pixels(backward(canvas._centres(slice(start, start + step)).reshape(-1, 2)))
-        result[start : start + step] = _read(source, at, labels or source.dtype == bool, fill).reshape(-1, *result.shape[1:])
+        result[start : start + step] = _read(source, at, labels or source.dtype == bool, fill).reshape(
+            -1, *result.shape[1:]
+        )
     array = result.reshape(height, width, *image.array.shape[2:])
     return Image(array, canvas.spacing, canvas.origin, um_per_unit=canvas.um_per_unit)
 

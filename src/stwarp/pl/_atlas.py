@@ -46,11 +46,11 @@ def atlas(
     """
     entry, transform = find_record(adata, key)[1], from_record(adata, key, library_id)
     quality = transform.quality
-    if quality.refused or quality.plane is None or quality.tilt is None:
+    if quality.refused or quality.plane is None or quality.level is None or quality.tilt is None:
         raise ValueError(f"This section has no place in an atlas. {quality.refused or 'Run st.tl.align_atlas first.'}")
     xy = Side(adata, "the section", entry["spatial_key"], rows=rows_of(adata, entry, library_id)).usable_xy
     some = xy[:: len(xy) // 2000 + 1]
-    upright = Linear(procrustes(some, transform.apply(some)[:, AXES[quality.plane][:2]], quality.mirrored))
+    upright = Linear(procrustes(some, transform.apply(some)[:, list(AXES[quality.plane][:2])], quality.mirrored))
     canvas = canvas_for(upright(xy))
     ids = atlas.ids_at(transform.apply(upright.inverse(canvas._centres())))
     if depth is not None or regions is not None:
@@ -68,5 +68,7 @@ def atlas(
     largest = table.assign(cells=np.bincount(codes.ravel(), cells.ravel())).dropna().nlargest(_LEGEND_ENTRIES, "cells")
     handles = [Patch(color=row.color, label=row.acronym.replace("$", r"\$")) for row in largest.itertuples()]
     ax.legend(handles=handles, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize="small")
-    title = "{} at {:.0f} µm, tilted {:.0f}° and {:.0f}°".format(quality.plane.capitalize(), quality.level, *quality.tilt)
+    title = "{} at {:.0f} µm, tilted {:.0f}° and {:.0f}°".format(
+        quality.plane.capitalize(), quality.level, *quality.tilt
+    )
     return finish(ax, canvas, title, 1.0)

@@ -48,7 +48,12 @@ def finish(ax: Axes, canvas: Image, title: str, um_per_unit: float | None) -> Ax
     length = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(0, (right - left) * (um_per_unit or 1))[1]
     label = f"{length:g} units" if not um_per_unit else f"{length:g} µm" if length < 1000 else f"{length / 1000:g} mm"
     bar = AnchoredSizeBar(
-        ax.transData, length / (um_per_unit or 1), label, "lower right", frameon=False, size_vertical=(bottom - top) / 200
+        ax.transData,
+        length / (um_per_unit or 1),
+        label,
+        "lower right",
+        frameon=False,
+        size_vertical=(bottom - top) / 200,
     )
     ax.add_artist(bar)
     return ax

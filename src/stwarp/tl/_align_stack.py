@@ -11,8 +11,8 @@ from stwarp._adapters.sides import Mask, Side
 from stwarp._adapters.stored import Result, by_row, require_writable, to_record
 from stwarp._core.prior import Model
 from stwarp._errors import UnusableSection
-from stwarp._registration.verdict import refusal
 from stwarp._registration.stack import rebuild_stack
+from stwarp._registration.verdict import refusal
 from stwarp._values.settings import Settings
 from stwarp._values.transform import Transform
 
