@@ -11,8 +11,22 @@ from stwarp._core.grid import Grid, along_axes, slopes, smoother
 from stwarp._core.raster import Raster
 
 _MARGIN = 2.0  # pixels of empty ground around the tissue
-_SURROUND = 5.0  # pixels; slower changes are taken for staining or detection, not anatomy
 _DEPTH_BLUR = 0.5  # pixels; a section is thin, so a volume is blurred less across its planes than within them
+
+
+@dataclass(frozen=True)
+class Look:
+    """How detail is brought out.
+
+    `evenness`, from 0 to 1, brings faint and bold areas to the same contrast. Changes slower than `surround` pixels
+    are taken for staining or detection, not anatomy.
+    """
+
+    evenness: float = 0.0
+    surround: float = 5.0
+
+
+PLAIN = Look()
 
 
 @dataclass(frozen=True)
@@ -39,11 +53,10 @@ class Level:
         return torch.cat([self.channels, *slopes(self.channels, self.grid)])[None]
 
 
-def level(raster: Raster, sigma: float, evenness: float = 0.0) -> Level:
+def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
     """Band-pass a raster within its plane, on pixels as wide as the blur `sigma`.
 
-    Means are taken over tissue alone, so a tear or the edge of the field leaves no mark in the detail. `evenness`,
-    from 0 to 1, brings faint and bold areas to the same contrast.
+    Means are taken over tissue alone, so a tear or the edge of the field leaves no mark in the detail.
     """
     margins = np.array([_MARGIN, _MARGIN, 1.0])[: raster.grid.ndim] * sigma
     grid = Grid.covering(raster.grid.origin - margins, raster.grid.end + margins, sigma)
@@ -54,13 +67,13 @@ def level(raster: Raster, sigma: float, evenness: float = 0.0) -> Level:
     tone = along_axes(raster.values, blur) / (tissue + 1e-6)
     tone[: raster.amounts] = tone[: raster.amounts].clamp(min=0).sqrt()
 
-    surround = smoother(grid, [_SURROUND * sigma] * 2, tissue.device)
+    surround = smoother(grid, [look.surround * sigma] * 2, tissue.device)
     nearby_tissue = along_axes(tissue, surround) + 1e-6
     detail = (tone - along_axes(tone * tissue, surround) / nearby_tissue) * (tissue / 0.1).clamp(max=1)
     detail = _standardised(detail, tissue)
-    if evenness:
+    if look.evenness:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
-        detail = _standardised(detail / (evenness * contrast + 1 - evenness).sqrt(), tissue)
+        detail = _standardised(detail / (look.evenness * contrast + 1 - look.evenness).sqrt(), tissue)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
     return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust)
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from torch import Tensor
 
-from stwarp._core.features import Level
+from stwarp._core.features import Level, Look
 from stwarp._core.flow import Modes
 from stwarp._core.match import Agreement, Match
 from stwarp._core.mixture import Known
@@ -18,7 +18,7 @@ from stwarp._core.warp import Warp, joined
 from stwarp._registration.options import Options
 from stwarp._registration.section import Section
 
-EVENNESS = 0.85  # while poses compete, so that one bold structure does not decide
+EVEN = Look(evenness=0.85)  # while poses compete, so that one bold structure does not decide
 _UNRELATED = 0.33  # of the section's size, between poses that are not versions of each other
 _MIRROR_MARGIN = (1.6, 2.0)  # a factor and nats
 
@@ -36,7 +36,7 @@ class Problem(Protocol):
     def evidence(self, agreement: Agreement, pixels: float) -> Tensor:
         """Nats for each pose of a batch, before the cost of its warp."""
 
-    def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
+    def levels(self, pixels: float, look: Look, near: Warp | None = None) -> tuple[Level, Level]:
         """Both sides with this many pixels to the observed unit. The source may be cut down to around `near`."""
 
     def marks(self, matrix: np.ndarray) -> np.ndarray:
@@ -55,7 +55,7 @@ class Round:
     modes: int
     steps: int
     keep: int
-    evenness: float = EVENNESS
+    look: Look = EVEN
     caution: float = 0.8
     memory: float = 0.0
     bonus: float = 0.0
@@ -132,7 +132,7 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
     for problem in dict.fromkeys(c.problem for c in candidates):
         group = [c for c in candidates if c.problem is problem]
         warp = joined([c.warp for c in group]).with_modes(this.modes)
-        match = Match(*problem.levels(this.pixels, this.evenness, warp), warp.modes, 1, Known())
+        match = Match(*problem.levels(this.pixels, this.look, warp), warp.modes, 1, Known())
         fit = solve([match], warp, prior, this.steps)
         agreement = match.agreement()
         borne_out = this.bonus * agreement.outline.minimum(agreement.detail)

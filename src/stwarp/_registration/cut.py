@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stwarp._core.features import Level, level
+from stwarp._core.features import Level, Look, level
 from stwarp._core.grid import move, sample
 from stwarp._core.match import Agreement
 from stwarp._core.warp import Warp
-from stwarp._registration.contest import EVENNESS
+from stwarp._registration.contest import EVEN
 from stwarp._registration.search import Sweep, search
 from stwarp._registration.section import Section
 from stwarp._registration.volume import Pile
@@ -39,12 +39,12 @@ class Cut:
         # An atlas is whole, so a section should lie within it.
         return agreement.strength - pixels * (1 - agreement.overlap) - self.surprise
 
-    def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
+    def levels(self, pixels: float, look: Look, near: Warp | None = None) -> tuple[Level, Level]:
         sigma, pile = max(self.size / pixels, min(self.pile.raster.grid.spacing)), self.pile
         if near is not None:
             depths = near(self.observed.raster.probes(100))[..., 2]
             pile = pile.between(float(depths.min()) - _REACH * sigma, float(depths.max()) + _REACH * sigma)
-        return level(self.observed.raster, sigma / self.size, evenness), level(pile.painted(), sigma, evenness)
+        return level(self.observed.raster, sigma / self.size, look), level(pile.painted(), sigma, look)
 
     def marks(self, matrix: np.ndarray) -> np.ndarray:
         marks, midline = self.pile.to_atlas(Linear(matrix)(_CORNERS)), self.pile.volume.midline
@@ -54,7 +54,7 @@ class Cut:
 
     def scan(self, sweep: Sweep, span: tuple[float, float] | None) -> Iterator[tuple[Tensor, Tensor]]:
         """`search` over the planes within `span`, for each tilt."""
-        observed, source = self.levels(min(_SEARCH_PIXELS, self.size / self.pile.size / _FINEST_SEARCH), EVENNESS)
+        observed, source = self.levels(min(_SEARCH_PIXELS, self.size / self.pile.size / _FINEST_SEARCH), EVEN)
         grid = source.grid
         middle = np.add(grid.origin, grid.end) / 2
         if span is not None:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from torch import Tensor
 
-from stwarp._core.features import Level, level
-from stwarp._core.prior import Prior
+from stwarp._core.features import Level, Look, level
 from stwarp._core.match import Agreement
+from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
-from stwarp._registration.contest import EVENNESS, Candidate, Round, contest, enter, leader, shortlist
+from stwarp._registration.contest import EVEN, Candidate, Round, contest, enter, leader, shortlist
 from stwarp._registration.options import Options, Pairs
 from stwarp._registration.refine import ladder, refine, steps_of
 from stwarp._registration.search import Sweep, best_poses, search
@@ -26,7 +26,7 @@ _PLAIN_LEAD = 2.5
 _SHRINKAGE = 0.05  # between sections whose units are known
 _ENTRANTS = 10
 _ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
-_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, evenness=0.1, caution=1.3)
+_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, look=Look(evenness=0.1), caution=1.3)
 _COARSEST, _FINEST = 32, 130
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _LARGEST_RATIO = 6.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
@@ -44,7 +44,7 @@ class Pair:
     source: Section
     scale: float
     swapped: bool
-    _levels: dict[tuple[float, float], tuple[Level, Level]] = field(default_factory=dict)
+    _levels: dict[tuple[float, Look], tuple[Level, Level]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, moving: Section, fixed: Section, scale: float) -> "Pair":
@@ -54,11 +54,11 @@ class Pair:
     def size(self) -> float:
         return 1 / self.scale if self.swapped else self.scale
 
-    def levels(self, pixels: float, evenness: float, near: Warp | None = None) -> tuple[Level, Level]:
-        if (pixels, evenness) not in self._levels:
-            observed = level(self.observed.raster, 1 / pixels, evenness)
-            self._levels[pixels, evenness] = observed, level(self.source.raster, self.scale / pixels, evenness)
-        return self._levels[pixels, evenness]
+    def levels(self, pixels: float, look: Look, near: Warp | None = None) -> tuple[Level, Level]:
+        if (pixels, look) not in self._levels:
+            observed = level(self.observed.raster, 1 / pixels, look)
+            self._levels[pixels, look] = observed, level(self.source.raster, self.scale / pixels, look)
+        return self._levels[pixels, look]
 
     def evidence(self, agreement: Agreement, pixels: float) -> Tensor:
         return agreement.strength
@@ -107,7 +107,7 @@ def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candida
         for scale in scales:
             pair = Pair.of(moving, fixed, scale)
             turns = guidance.turns(moving.to_frame.matrix, fixed.to_frame.matrix, options, _ANGLES, pair.swapped)
-            found = search(*pair.levels(_SEARCH_PIXELS, EVENNESS), Sweep(*turns, shared))
+            found = search(*pair.levels(_SEARCH_PIXELS, EVEN), Sweep(*turns, shared))
             entrants += enter(pair, *best_poses(*found, _ENTRANTS // 2), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.12), _ROUNDS, _prior(moving, fixed), options)
         # A scale that was only guessed needs more to show for itself.

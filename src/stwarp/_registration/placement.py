@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
+from stwarp._core.features import Look
 from stwarp._core.grid import Grid, lift, sample
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
@@ -21,15 +22,15 @@ from stwarp._values.quality import Quality
 from stwarp._values.steps import Linear, Step
 from stwarp._values.transform import Transform
 
-EVENNESS = 0.25
+LOOK = Look(evenness=0.25, surround=2.2)  # a stain and a count of cells agree only over short distances
 
-_PRIOR = Prior(scale=0.1, a=0.22, strain=0.07, doubt=0.3)
+_PRIOR = Prior(scale=0.1, a=0.22, strain=0.07, doubt=0.12)
 _SEARCH_PRIOR = replace(_PRIOR, strain=0.12)
 _ANGLES = 40
 _ENTRANTS = 48
-_ROUNDS = (Round(36, 16, 5, keep=16, evenness=0.6), Round(58, 32, 5, keep=6, evenness=0.6))
-_TIEBREAK = Round(90, 48, 4, keep=5, evenness=0.5, caution=1.2, memory=0.4, bonus=1.2)
-_COARSEST, _FINEST = 85, 130
+_ROUNDS = (Round(36, 16, 5, keep=16, look=Look(evenness=0.6)), Round(58, 32, 5, keep=6, look=Look(evenness=0.6)))
+_TIEBREAK = Round(90, 48, 4, keep=5, look=Look(evenness=0.5), caution=1.2, memory=0.4, bonus=1.2)
+_COARSEST, _FINEST = 60, 130
 _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
 _SIZE_RANGE = (1 / 8, 2.0)
@@ -169,9 +170,9 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
     finest = float(np.clip(1.8 / section.grain, _ROUNDS[-1].pixels, _FINEST))
     levels = ladder(min(coarsest, finest), finest, options, section.unit)
     prior, later = options.prior(_PRIOR, section.unit), options.stage(0.6, 1.0)
-    fit, agreement = refine(cut, warp, prior, levels, later, landmarks, evenness=EVENNESS)
+    fit, agreement = refine(cut, warp, prior, levels, later, landmarks, look=LOOK)
     for _ in range(0 if options.alone else _LEARNING_ROUNDS):
-        fit, _ = refine(cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, evenness=EVENNESS)
+        fit, _ = refine(cut.learnt(fit.warp), fit.warp, prior, levels[-1:], later, landmarks, look=LOOK)
 
     steps = [section.to_frame.then(Linear.onto_plane()), *steps_of(fit.warp, options), pile.to_atlas]
     reflection, side = side_of(Transform(tuple(steps)).apply(section.spread_points()), where, start is not None)

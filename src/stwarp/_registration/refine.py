@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from stwarp._core.features import PLAIN, Look
 from stwarp._core.match import Agreement, Match
 from stwarp._core.prior import Prior
 from stwarp._core.solver import Fit, solve
@@ -39,12 +40,12 @@ def refine(
     options: Options,
     landmarks: Anchors | None = None,
     *,
-    evenness: float = 0.0,
+    look: Look = PLAIN,
 ) -> tuple[Fit, Agreement]:
     bends = options.model == "diffeomorphic"
     warp, pulls = warp.with_modes(max(warp.modes.count, _MODES) if bends else 1), [landmarks] if landmarks else []
     for number, pixels in enumerate(levels, start=1):
-        match = Match(*problem.levels(pixels, evenness, warp), warp.modes, options.settings.order or 1, options.known)
+        match = Match(*problem.levels(pixels, look, warp), warp.modes, options.settings.order or 1, options.known)
         if options.alone:
             fit = solve(pulls, warp, prior, 4 * _STEPS)
             match(fit.warp(match.points))

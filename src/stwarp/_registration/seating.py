@@ -15,7 +15,7 @@ from stwarp._core.prior import Prior
 from stwarp._core.raster import Raster
 from stwarp._errors import AlignmentError
 from stwarp._registration import guidance, verdict
-from stwarp._registration.contest import EVENNESS, Candidate, Round, enter, leader, play, shortlist
+from stwarp._registration.contest import EVEN, Candidate, Round, enter, leader, play, shortlist
 from stwarp._registration.cut import Cut
 from stwarp._registration.options import Options
 from stwarp._registration.ordering import Votes, agreed_levels
@@ -128,7 +128,7 @@ def _seat_at(z: float, section: Section, block: Block, options: Options, guide: 
     if block.pile.volume.midline is not None and block.pile.plane != "sagittal":
         mirrors = mirrors[:1]
     this = replace(_ROUND, pixels=min(_ROUND.pixels, 90 * pair.scale))
-    found = search(*pair.levels(this.pixels, EVENNESS), Sweep(angles, mirrors, options.shared))
+    found = search(*pair.levels(this.pixels, EVEN), Sweep(angles, mirrors, options.shared))
     best = leader(play(shortlist(enter(pair, *best_poses(*found, 5), options), 5, 0.1), this, _PRIOR))
     points = section.raster.probes(100)
     start, end = points.cpu().numpy().astype(float), best.warp(points)[0].cpu().numpy().astype(float)
@@ -165,7 +165,7 @@ def _one_handedness(seats: list[Seat], sections: Sequence[Section], block: Block
     grid = block.grid.resized([n // 2 for n in block.grid.size])
 
     def pattern(seat: Seat, section: Section) -> Tensor:
-        seen: Level = level(seat.upright(section, grid), 1 / 40, EVENNESS)
+        seen: Level = level(seat.upright(section, grid), 1 / 40, EVEN)
         values = torch.cat([seen.channels[:1], seen.channels[1:2] * seen.channels[:1]]).flatten()
         return values / (values.norm() + 1e-6)
 

@@ -16,7 +16,7 @@ from stwarp._core.raster import Raster
 from stwarp._core.warp import Warp
 from stwarp._registration import verdict
 from stwarp._registration.options import Options
-from stwarp._registration.placement import EVENNESS, Placed, Where, described, place_section, side_of
+from stwarp._registration.placement import LOOK, Placed, Where, described, place_section, side_of
 from stwarp._registration.refine import steps_of
 from stwarp._registration.seating import Block, Seat, among_neighbours, seat_sections
 from stwarp._registration.section import Section
@@ -34,7 +34,7 @@ _ORDER = 3
 
 
 def _observed(rasters: Sequence[Raster], pixels: float) -> Level:
-    levels = [level(raster, 1 / pixels, EVENNESS) for raster in rasters]
+    levels = [level(raster, 1 / pixels, LOOK) for raster in rasters]
     plane, channels = levels[0].grid, max(len(seen.channels) for seen in levels)
     padded = [torch.nn.functional.pad(seen.channels, (0, 0, 0, 0, 0, channels - len(seen.channels))) for seen in levels]
     return Level(
@@ -61,7 +61,7 @@ def _fit(
     effort = np.cumsum([pixels**2 * steps for pixels, _, _, steps in _SCHEDULE])
     groups: list[Group] = []
     for (pixels, own_modes, shared_modes, steps), done in zip(_SCHEDULE, effort / effort[-1], strict=True):
-        source = level(block.pile.painted(), size / pixels, EVENNESS)
+        source = level(block.pile.painted(), size / pixels, LOOK)
         groups.clear()
         for rows, warp in zip(batches, warps, strict=True):
             warp = warp.with_modes(own_modes if bends else 1)
