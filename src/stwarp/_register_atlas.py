@@ -49,7 +49,7 @@ def register_atlas(
         Each section's depth in one brain, in any unit and either direction, or just its rank. With it the sections
         are fitted together; without it, each on its own.
     plane
-        "coronal", "sagittal", "horizontal", or "auto" to try them in that order.
+        "coronal", "sagittal", "horizontal", or "auto" to find out.
     levels
         The range of levels to search, in µm across the plane (coronal, unless `plane` is given).
     hemisphere

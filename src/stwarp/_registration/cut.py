@@ -17,6 +17,7 @@ from stwarp._registration.section import Section
 from stwarp._registration.volume import Pile
 from stwarp._values.steps import Linear
 
+_GLANCE_PIXELS = 20
 _SEARCH_PIXELS = 40
 _FINEST_SEARCH = 1 / 66  # of the atlas's size
 _TILTS = ((0.0, 0.0), (0.0, -0.12), (0.0, 0.12))  # slopes along x and y; a blade mostly errs about the other axis
@@ -51,6 +52,10 @@ class Cut:
         if midline is not None and marks[:, 2].mean() > midline + 0.1 * self.size:
             marks[:, 2] = 2 * midline - marks[:, 2]
         return marks
+
+    def glance(self, sweep: Sweep) -> float:
+        """The best score of a coarse search without tilts."""
+        return float(search(*self.levels(_GLANCE_PIXELS, EVEN), sweep)[0].max())
 
     def scan(self, sweep: Sweep, span: tuple[float, float] | None) -> Iterator[tuple[Tensor, Tensor]]:
         """`search` over the planes within `span`, for each tilt."""

@@ -35,6 +35,7 @@ _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
 _SIZE_RANGE = (1 / 8, 2.0)
 _PLAIN_LEAD = 1.8
+_CORONAL_FAVOUR = 1.15
 # Nats. A wider search finds better matches by chance.
 _OTHER_PLANE, _ANY_SIZE = 6.0, 4.0
 _LEARNING_ROUNDS = 2
@@ -83,20 +84,34 @@ def _sizes(section: Section, pile: Pile, options: Options) -> list[float]:
     return [size * factor for factor in _SHRINKAGE]
 
 
+def _sweep(section: Section, plane: Plane, where: Where, options: Options) -> Sweep:
+    angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, _ANGLES)
+    if where.volume.midline is not None and plane != "sagittal":
+        mirrors = mirrors[:1]  # a mirror image is the same cut on the other side
+    return Sweep(angles, mirrors, options.shared)
+
+
+def _likeliest_first(section: Section, where: Where, options: Options) -> list[Plane]:
+    def promise(plane: Plane) -> float:
+        pile, sweep = where.pile(plane, section.device), _sweep(section, plane, where, options)
+        best = max(Cut(section, pile, size).glance(sweep) for size in _sizes(section, pile, options)[::-3])
+        return best * (_CORONAL_FAVOUR if plane == "coronal" else 1)
+
+    return sorted(where.planes, key=promise, reverse=True) if len(where.planes) > 1 else list(where.planes)
+
+
 def find_cut(section: Section, where: Where, options: Options) -> list[Candidate]:
     """The finalists of a search that tries further planes until one cut stands clear of the rest."""
     finalists: list[Candidate] = []
-    for plane in where.planes:
+    planes = _likeliest_first(section, where, options)
+    for plane in planes:
         pile, entrants, span = where.pile(plane, section.device), [], where.levels
-        angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, _ANGLES)
         if where.volume.midline is not None and plane == "sagittal":
             span = span or (0.0, where.volume.midline)
-        elif where.volume.midline is not None:
-            mirrors = mirrors[:1]  # a mirror image is the same cut on the other side
         sizes = _sizes(section, pile, options)
         for size in sizes:
-            cut = Cut(section, pile, size, _OTHER_PLANE * (plane != where.planes[0]) + _ANY_SIZE * (len(sizes) > 2))
-            for found in cut.scan(Sweep(angles, mirrors, options.shared), span):
+            cut = Cut(section, pile, size, _OTHER_PLANE * (plane != planes[0]) + _ANY_SIZE * (len(sizes) > 2))
+            for found in cut.scan(_sweep(section, plane, where, options), span):
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
         if verdict.is_plain(finalists, _PLAIN_LEAD):
@@ -167,7 +182,7 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
     warp = guidance.simplified(warp, section, options, section.unit * (section.um_per_unit or 1.0))
     cut = Cut(section, pile, float(warp.matrix[0].det().abs()) ** (1 / 3))
     landmarks = guidance.pull_of(options.landmarks, section, pile.to_atlas.inverse, options, section.unit)
-    finest = float(np.clip(1.8 / section.grain, _ROUNDS[-1].pixels, _FINEST))
+    finest = float(np.clip(2.1 / section.grain, _ROUNDS[-1].pixels, _FINEST))
     levels = ladder(min(coarsest, finest), finest, options, section.unit)
     prior, later = options.prior(_PRIOR, section.unit), options.stage(0.6, 1.0)
     fit, agreement = refine(cut, warp, prior, levels, later, landmarks, look=LOOK)

@@ -24,7 +24,7 @@ _PIXEL_RANGE = (1 / 300, 1 / 100)
 _CLOSING = 3.0  # point spacings; narrower gaps are tissue
 _RIM = 1.4  # point spacings of tissue beyond the outermost points
 _CROWD = 0.12  # of the usual density; sparser points are strays
-_GRAIN = 2.0  # point spacings
+_GRAIN = 2.3  # point spacings
 _ROWS_AT_ONCE = 1 << 19
 
 

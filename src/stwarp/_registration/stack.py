@@ -25,10 +25,10 @@ from stwarp._values.steps import Linear, Step
 from stwarp._values.transform import Transform
 
 _LONGEST_JUMP = 3  # sections that a link may span to pass those that match nothing
-_REACH = 8  # sections to each side that a track is followed for
+_REACH = 6  # sections to each side that a track is followed for
 _WIDTHS = (1.0, 1.5, 2.2, 3.3, 5.0)  # of the smoothing, in usual gaps between sections
-_TRACKS = 250  # from each section
-_RIDGE = 2.0  # stops a few sections from explaining their own distortions as a slope
+_TRACKS = 700  # from each section
+_RIDGE = 8.0  # stops a few sections from explaining their own distortions as a slope
 _SURFACE = 0.03  # of a section's size
 _SURFACE_WEIGHT = 3000
 _BENDING_MODES = 80
