@@ -4,9 +4,9 @@ from pathlib import Path
 import matplotlib
 import pytest
 from hypothesis import settings
-from tissue import Sections
 
 import stwarp as st
+from tissue import Sections
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=15, database=None)

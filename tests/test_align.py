@@ -5,9 +5,9 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
-from tissue import cells, error, rotation
 
 import stwarp as st
+from tissue import cells, error, rotation
 
 CLOSE = 70  # µm; the best similarity leaves about 90
 

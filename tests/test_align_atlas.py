@@ -2,9 +2,9 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from tissue import MIDLINE, brightfield, cells, error, stack, stain
 
 import stwarp as st
+from tissue import MIDLINE, brightfield, cells, error, stack, stain
 
 CLOSE = 90  # µm, about one voxel
 

@@ -5,9 +5,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
-from tissue import Sections, brightfield, cells, error, rotation, spots, stain
 
 import stwarp as st
+from tissue import Sections, brightfield, cells, error, rotation, spots, stain
 
 CLOSE = 45  # µm; density alone leaves more on sections this sparse
 

@@ -9,10 +9,10 @@ import anndata as ad
 import numpy as np
 import pytest
 from matplotlib import pyplot
-from tissue import brightfield, stain
 
 import stwarp as st
 from stwarp.cli import main
+from tissue import brightfield, stain
 
 TUTORIALS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.py"))
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tissue import MIDLINE, error, rotation
 
 import stwarp as st
+from tissue import MIDLINE, error, rotation
 
 
 def marks(sections, count=12):

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from tissue import cells, error, rotation
 
 import stwarp as st
+from tissue import cells, error, rotation
 
 
 def points(path):

@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from tissue import MIDLINE, brightfield, error, stack, stain
 
 import stwarp as st
+from tissue import MIDLINE, brightfield, error, stack, stain
 
 LEVELS = [1500, 1900, 2100, 2600, 2900, 3500, 3700, 4200]
 

@@ -1,11 +1,11 @@
 import anndata as ad
 import numpy as np
 import pytest
-from tissue import cells, error
 
 import stwarp as st
 from stwarp._adapters.sides import Side
 from stwarp._adapters.stored import to_record
+from tissue import cells, error
 
 
 def test_inverse_agrees_to_a_hundredth_of_a_pixel_and_nothing_folds(fitted):

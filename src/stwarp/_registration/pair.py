@@ -113,9 +113,7 @@ def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candida
         # A scale that was only guessed needs more to show for itself.
         if verdict.is_plain(finalists, _PLAIN_LEAD * (1 if len(scales) == 1 and scales[0] != 1 else 1.5)):
             return finalists
-    pixels = float(np.clip(1.6 / max(moving.grain, fixed.grain), _ROUNDS[-1].pixels, _TIEBREAK.pixels))
-    tiebreak = replace(_TIEBREAK, pixels=pixels)
-    return contest(shortlist(finalists, tiebreak.keep, 0.1), [tiebreak], _prior(moving, fixed), options)
+    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
 
 
 def _reversed(pairs: Pairs | None, pair: Pair, warp: Warp) -> Pairs | None:
