@@ -14,14 +14,14 @@ from stwarp._core.mixture import MATCH, Known, weighted_mean
 from stwarp._core.term import Pull
 
 _PIXELS_PER_SAMPLE = 4 * torch.pi  # white noise blurred by one pixel has one independent value in this area
-_GAIN = 3.2
+_GAIN = 3.2  # measured: slopes draw on finer scales than the residual, where more of it is independent
 _LEAST_COVER_NOISE = 0.05
 _LEAST_DETAIL_VARIANCE = 0.02
-_OUTLINE_TOLERANCE = 0.15
-_OUTLINE_WORTH = 0.7
+_OUTLINE_TOLERANCE = 0.15  # in cover
+_OUTLINE_WORTH = 0.7  # about 0.2 nats for each pixel of matched outline
 _NEIGHBOURHOOD = 2.0  # pixels over which a class makes itself more likely
 _BASE_RATE = 0.01
-_CENTRAL_RADIUS = 0.45
+_CENTRAL_RADIUS = 0.45  # 3 mm in a mouse brain
 _SHARED_POWER = 1.5
 
 

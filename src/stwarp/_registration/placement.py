@@ -36,6 +36,7 @@ _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in un
 _SIZE_RANGE = (1 / 8, 2.0)
 _PLAIN_LEAD = 1.8
 _CORONAL_FAVOUR = 1.15
+_PROMISING = 0.92
 # Nats. A wider search finds better matches by chance.
 _OTHER_PLANE, _ANY_SIZE = 6.0, 4.0
 _LEARNING_ROUNDS = 2
@@ -91,31 +92,34 @@ def _sweep(section: Section, plane: Plane, where: Where, options: Options) -> Sw
     return Sweep(angles, mirrors, options.shared)
 
 
-def _likeliest_first(section: Section, where: Where, options: Options) -> list[Plane]:
+def _likeliest_first(section: Section, where: Where, options: Options) -> dict[Plane, float]:
+    """The planes, each with its promise as a share of the first one's."""
+
     def promise(plane: Plane) -> float:
         pile, sweep = where.pile(plane, section.device), _sweep(section, plane, where, options)
         best = max(Cut(section, pile, size).glance(sweep) for size in _sizes(section, pile, options)[::-3])
         return best * (_CORONAL_FAVOUR if plane == "coronal" else 1)
 
-    return sorted(where.planes, key=promise, reverse=True) if len(where.planes) > 1 else list(where.planes)
+    promises = {plane: promise(plane) if len(where.planes) > 1 else 1.0 for plane in where.planes}
+    order = sorted(promises, key=promises.__getitem__, reverse=True)
+    return {plane: promises[plane] / max(promises[order[0]], 1e-6) for plane in order}
 
 
 def find_cut(section: Section, where: Where, options: Options) -> list[Candidate]:
     """The finalists of a search that tries further planes until one cut stands clear of the rest."""
     finalists: list[Candidate] = []
-    planes = _likeliest_first(section, where, options)
-    for plane in planes:
+    for plane, promise in _likeliest_first(section, where, options).items():
+        if finalists and verdict.is_plain(finalists, _PLAIN_LEAD if promise > _PROMISING else verdict.ATLAS.lead):
+            break
         pile, entrants, span = where.pile(plane, section.device), [], where.levels
         if where.volume.midline is not None and plane == "sagittal":
             span = span or (0.0, where.volume.midline)
         sizes = _sizes(section, pile, options)
         for size in sizes:
-            cut = Cut(section, pile, size, _OTHER_PLANE * (plane != planes[0]) + _ANY_SIZE * (len(sizes) > 2))
+            cut = Cut(section, pile, size, _OTHER_PLANE * bool(finalists) + _ANY_SIZE * (len(sizes) > 2))
             for found in cut.scan(_sweep(section, plane, where, options), span):
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
-        if verdict.is_plain(finalists, _PLAIN_LEAD):
-            break
     return contest(shortlist(finalists, _TIEBREAK.keep, 0.025), [_TIEBREAK], _SEARCH_PRIOR, options)
 
 
