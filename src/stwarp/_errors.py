@@ -4,3 +4,8 @@ class AlignmentError(RuntimeError):
 
 class UnusableSection(ValueError):
     """A section is empty, blank or degenerate. Among several sections, only that one is given up."""
+
+
+def message_of(error: Exception) -> str:
+    """Without the quotes that a KeyError puts around its text."""
+    return str(error.args[0]) if isinstance(error, KeyError) else str(error) or type(error).__name__

@@ -103,7 +103,7 @@ def chosen_genes(side: Side, names: list[str]) -> Table:
 def values_of(side: Side, name: str) -> pd.Series:
     """A column or a gene, over the side's rows."""
     if name in side.columns:
-        return side.columns[name] if side.rows is None else side.columns[name].iloc[side.rows]
+        return side.of_section(side.columns[name])
     try:
         gene = chosen_genes(side, [name])
     except KeyError:

@@ -27,7 +27,7 @@ def checked_depths(z: Any, count: int) -> np.ndarray:
 def _depth_of(side: Side, z_key: str) -> float:
     if z_key not in side.columns:
         raise KeyError(f"There is no obs[{z_key!r}] in {side.name}; the columns are {list(side.columns)}.")
-    column = side.columns[z_key] if side.rows is None else side.columns[z_key].iloc[side.rows]
+    column = side.of_section(side.columns[z_key])
     numbers = pd.to_numeric(column.to_numpy(), errors="coerce").astype(float)
     if np.isnan(numbers).all() and column.dtype == "category" and column.cat.ordered:
         numbers = column.cat.codes.where(column.notna()).to_numpy(float)

@@ -120,7 +120,7 @@ class Side:
             return self.data.obs
         return self.data if isinstance(self.data, pd.DataFrame) else pd.DataFrame()
 
-    def _of_section(self, values: Any) -> Any:
+    def of_section(self, values: Any) -> Any:
         return values if self.rows is None else getattr(values, "iloc", values)[self.rows]
 
     @cached_property
@@ -129,13 +129,13 @@ class Side:
         if isinstance(self.data, Image):
             raise TypeError(f"This needs cells or spots, and {self.name} is an image.")
         if not isinstance(self.data, AnnData):
-            return self._of_section(positions_in(self.data, self.name))
+            return self.of_section(positions_in(self.data, self.name))
         if self.spatial_key not in self.data.obsm:
             raise KeyError(
                 f"There is no obsm[{self.spatial_key!r}] in {self.name}, which has {list(self.data.obsm)}. "
                 "Name its positions with `spatial_key`."
             )
-        return positions_in(self._of_section(self.data.obsm[self.spatial_key]), self.name)
+        return positions_in(self.of_section(self.data.obsm[self.spatial_key]), self.name)
 
     @cached_property
     def kept(self) -> np.ndarray | None:
@@ -152,7 +152,7 @@ class Side:
             raise ValueError(
                 f"The mask of {self.name} must be true or false with shape {shape}, not {mask.dtype} {mask.shape}."
             )
-        return self._of_section(mask.astype(bool, copy=False))
+        return self.of_section(mask.astype(bool, copy=False))
 
     @cached_property
     def fitted_xy(self) -> np.ndarray:
@@ -172,7 +172,7 @@ class Side:
     def counts(self) -> np.ndarray | None:
         """How many molecules each row of a transcript table stands for, where that is not one."""
         found = isinstance(self.data, pd.DataFrame) and find_columns(self.data.columns, _COUNT_COLUMNS)
-        return self._of_section(self.columns[found[0]]).to_numpy(np.float32) if found else None
+        return self.of_section(self.columns[found[0]]).to_numpy(np.float32) if found else None
 
     @property
     def _library(self) -> Any:
@@ -231,7 +231,7 @@ class Side:
     def genes(self) -> Table | None:
         if isinstance(self.data, pd.DataFrame):
             found = find_columns(self.data.columns, _GENE_COLUMNS)
-            return one_hot(self._of_section(self.data[found[0]])) if found else None
+            return one_hot(self.of_section(self.data[found[0]])) if found else None
         if not isinstance(self.data, AnnData):
             return None
         if self.layer is not None and self.layer not in self.data.layers:
@@ -244,7 +244,7 @@ class Side:
     def table(self, key: str) -> Table | None:
         """A column of labels or numbers, or an embedding."""
         if key in self.columns:
-            column = self._of_section(self.columns[key])
+            column = self.of_section(self.columns[key])
             if column.dtype.kind != "f" and not (column.dtype.kind in "iu" and column.nunique() > 50):
                 return one_hot(column)
             values = column.to_numpy(float, na_value=np.nan)
@@ -262,7 +262,7 @@ class Side:
         """One side for each value of a column, in the order of its categories. Rows with no value are in none."""
         if library_key not in self.columns:
             raise KeyError(f"There is no obs[{library_key!r}] in {self.name}, which has {list(self.columns)}.")
-        labels = self._of_section(self.columns[library_key])
+        labels = self.of_section(self.columns[library_key])
         groups = labels.groupby(labels.to_numpy() if labels.dtype != "category" else labels, observed=True).indices
         if not groups:
             raise ValueError(f"obs[{library_key!r}] of {self.name} names no section.")

@@ -84,12 +84,20 @@ class Stored:
             )
 
 
+def _tables_in(data: Any) -> list[AnnData]:
+    return list(data.tables.values()) if is_spatialdata(data) else [data]
+
+
+def keys_of_fits(data: Any) -> list[str]:
+    keys = (key for table in _tables_in(data) for key, entry in table.uns.items() if record.is_record(entry))
+    return list(dict.fromkeys(keys))
+
+
 def find_fits(data: Any, key: str | None) -> list[Stored]:
     """The records under `key`; by default those under "spatial_aligned", or else under the only key that has any."""
     if not isinstance(data, AnnData) and not is_spatialdata(data):
         raise TypeError(f"Fits are stored in AnnData or SpatialData objects, and this is a {type(data).__name__}.")
-    tables = list(data.tables.values()) if is_spatialdata(data) else [data]
-    present = list(dict.fromkeys(name for table in tables for name in table.uns if record.is_record(table.uns[name])))
+    tables, present = _tables_in(data), keys_of_fits(data)
     key = key or (present[0] if len(present) == 1 else "spatial_aligned")
     found = [Stored(table, key) for table in tables if isinstance(table.uns.get(key), Mapping)]
     if not found:
@@ -119,6 +127,11 @@ def find_cells(data: Any, key: str | None, table_key: str | None = None) -> Stor
     if not found:
         raise KeyError("There is a fit, but no table holds the positions that it gave.")
     return found[0]
+
+
+def table_of_cells(data: Any, key: str | None, table_key: str | None = None) -> AnnData:
+    """An AnnData itself, which need not hold a fit, or the table of a SpatialData object whose cells were placed."""
+    return data if isinstance(data, AnnData) else find_cells(data, key, table_key).table
 
 
 def aligned_side(stored: Stored, layer: str | None = None) -> Side:

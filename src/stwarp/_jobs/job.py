@@ -18,7 +18,7 @@ from stwarp._adapters import documents
 from stwarp._adapters.documents import as_cells, format_of, read_section, spots_on_tissue, stem_of
 from stwarp._adapters.sides import Side, is_spatialdata
 from stwarp._atlas.atlas import Atlas
-from stwarp._errors import AlignmentError
+from stwarp._errors import AlignmentError, message_of
 from stwarp._files.writing import whole_or_nothing
 from stwarp._register import register
 from stwarp._register_atlas import register_atlas
@@ -30,7 +30,7 @@ STATUS_SUFFIX = ".status.json"
 Status = dict[str, Any]
 
 
-def _function(target: Any) -> Callable[..., Any]:
+def aligner_for(target: Any) -> Callable[..., Any]:
     return tl.align_stack if target is None else tl.align_atlas if isinstance(target, Atlas) else tl.align
 
 
@@ -79,7 +79,7 @@ class Job:
             fit = register_atlas([data], target, **options)[0] if is_atlas else register(data, target, **options)
             fit.save(self.output)
             return [fit]
-        function, mask = _function(target), spots_on_tissue(data)
+        function, mask = aligner_for(target), spots_on_tissue(data)
         options.setdefault("mask", (mask, spots_on_tissue(target)) if function is tl.align else mask)
         function(data, *[target] * (target is not None), **options)
         key = options.get("key_added", inspect.signature(function).parameters["key_added"].default)
@@ -94,8 +94,7 @@ class Job:
             fits = self._fit_and_save(target)
         except Exception as error:
             status = "refused" if isinstance(error, AlignmentError) else "failed"
-            message = str(error.args[0]) if isinstance(error, KeyError) else str(error) or type(error).__name__
-            return self.conclude(status, message, seconds=time.perf_counter() - began)
+            return self.conclude(status, message_of(error), seconds=time.perf_counter() - began)
         return self.conclude("done", fits=fits, seconds=time.perf_counter() - began)
 
 
@@ -130,7 +129,7 @@ def planned_jobs(
     paths: list[Path], target: Any, out: Path, options: Mapping[str, Any], inputs: list[Path]
 ) -> list[Job]:
     """Makes `out`. Raises if an option is unknown, or if a result would replace a file that no earlier run wrote."""
-    inspect.signature(_function(target)).bind_partial(**options)
+    inspect.signature(aligner_for(target)).bind_partial(**options)
     if not paths:
         raise ValueError("There are no files to fit.")
     paths, out = [path.resolve() for path in paths], out.resolve()

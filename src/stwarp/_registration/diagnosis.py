@@ -49,7 +49,7 @@ def with_distortion(transform: Transform) -> Transform:
     if transform.is_linear:
         return replace(transform, quality=replace(transform.quality, bending=None, area_range=None))
     xy = transform._probes(400)
-    positions, areas = transform.apply(xy), np.abs(transform.jacobian(xy))
+    positions, areas = transform.apply(xy), transform.weights(xy)
     beyond = positions - Linear.through(xy, positions)(xy)
     # The square root of a disc's area is that of 2π times its variance.
     bending = np.sqrt(np.square(beyond).sum(axis=1).mean() / (2 * np.pi * positions.var(axis=0).sum()))

@@ -81,9 +81,9 @@ def untwisted(sections: Sequence[Section], poses: list[Linear], z: np.ndarray, o
     middles, normals = np.stack([_posed_midline(sections[i], a, poses[i], options) for i, a in known.items()], axis=1)
     across = np.linalg.svd(normals, full_matrices=False)[2][0]
     twists = np.arcsin(np.clip(normals @ [-across[1], across[0]] * np.sign(normals @ across), -1, 1))
-    agrees = abs(twists - np.median(twists)) < _AGREEMENT + 3 * np.median(abs(twists - np.median(twists)))
     if np.median(abs(np.diff(twists))) > _AGREEMENT:
         return poses
+    agrees = abs(twists - np.median(twists)) < _AGREEMENT + 3 * np.median(abs(twists - np.median(twists)))
     indices, middles, twists = np.array(list(known))[agrees], middles[agrees], twists[agrees]
     line = np.c_[z[indices] - z.mean(), np.ones(len(indices))]
     drifts = middles @ across - line @ np.linalg.lstsq(line, middles @ across, rcond=None)[0]

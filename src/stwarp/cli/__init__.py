@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from stwarp._errors import AlignmentError
+from stwarp._errors import AlignmentError, message_of
 from stwarp.cli._parser import build_parser
 
 BAD_INPUT, REFUSED, INTERRUPTED = 1, 3, 130
@@ -22,5 +22,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("stwarp: interrupted.", file=sys.stderr)
         return INTERRUPTED
     except (AlignmentError, ValueError, KeyError, TypeError, OSError, ImportError) as error:
-        print(f"stwarp: {error.args[0] if isinstance(error, KeyError) else error}", file=sys.stderr)
+        print(f"stwarp: {message_of(error)}", file=sys.stderr)
         return REFUSED if isinstance(error, AlignmentError) else BAD_INPUT

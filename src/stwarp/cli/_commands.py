@@ -18,6 +18,7 @@ from stwarp._adapters.documents import as_cells, format_of, read, read_section, 
 from stwarp._extras import require
 from stwarp._files.cell_tables import read_cells_in_parts, write_cells
 from stwarp._files.polygons import write_features
+from stwarp._jobs.job import aligner_for
 from stwarp.cli._options import atlas_of, options_for, require_outputs
 
 
@@ -154,7 +155,7 @@ def cohort(given: Namespace) -> int:
     if given.reference and (given.atlas or given.atlas_files):
         raise ValueError("Give either --reference or an atlas.")
     target = given.reference or atlas_of(given)
-    function = st.tl.align_stack if target is None else st.tl.align if given.reference else st.tl.align_atlas
+    function = aligner_for(target)
     is_file = given.scheduler and Path(given.scheduler).is_file()
     address = {"scheduler_file" if is_file else "address": given.scheduler}
     with require("distributed", "distributed").Client(**address) if given.scheduler else nullcontext() as client:

@@ -78,7 +78,7 @@ def pseudospots(
     if diameter is None and spots.is_visium and spots.um_per_unit:
         diameter = _VISIUM_SPOT_UM / spots.um_per_unit
     bins, count = nearest_points(cells.xy, spots, diameter and diameter / 2), len(spots.xy)
-    obs = spots.columns if spots.rows is None else spots.columns.iloc[spots.rows]
+    obs = spots.of_section(spots.columns)
     obs = obs if len(obs) == count else pd.DataFrame(index=range(count))
     obs = obs.assign(n_cells=np.bincount(bins[bins >= 0], minlength=count), overlap=_in_both(stored, spots.xy))
     genes, uns = _genes(cells), getattr(spots.data, "uns", {})

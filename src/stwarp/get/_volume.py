@@ -1,9 +1,8 @@
 import numpy as np
-from anndata import AnnData
 
 from stwarp._adapters.features import values_of
 from stwarp._adapters.sides import Side
-from stwarp._adapters.stored import find_cells
+from stwarp._adapters.stored import table_of_cells
 from stwarp._adapters.subjects import Subject
 from stwarp._atlas.atlas import Atlas
 from stwarp._values.settings import require_positive
@@ -39,7 +38,7 @@ def volume(
     -------
     Along (AP, DV, ML), the mean in each voxel, with NaN where there is no cell; or the count.
     """
-    adata = adata if isinstance(adata, AnnData) else find_cells(adata, key).table
+    adata = table_of_cells(adata, key)
     if key not in adata.obsm:
         raise KeyError(f"There is no obsm[{key!r}]. Run st.tl.align_atlas first.")
     require_positive("spacing", spacing)

@@ -2,12 +2,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
 
 from stwarp._adapters.beneath import beneath
 from stwarp._adapters.features import values_of
 from stwarp._adapters.sides import Side
-from stwarp._adapters.stored import find_cells
+from stwarp._adapters.stored import find_cells, table_of_cells
 from stwarp._adapters.subjects import Subject
 
 
@@ -37,12 +36,12 @@ def label_agreement(
     those over the cells that have it plus the cells that lie on it. A last row, "all", has totals and the mean Dice.
     """
     own, other = (labels, labels) if isinstance(labels, str) else labels
-    table = adata if reference is None and isinstance(adata, AnnData) else find_cells(adata, key, table_key).table
-    side = Side(table, "the section")
     if reference is None:
+        side = Side(table_of_cells(adata, key, table_key), "the section")
         theirs = values_of(side, other).to_numpy(object)
     else:
-        found = beneath(find_cells(adata, key, table_key), reference, [other], None, None)
+        stored = find_cells(adata, key, table_key)
+        side, found = Side(stored.table, "the section"), beneath(stored, reference, [other], None, None)
         theirs = np.append(next(iter(found.columns.values())).to_numpy(object), np.nan)[found.rows]
     both = pd.DataFrame({"mine": values_of(side, own).to_numpy(object), "theirs": theirs}).dropna().astype(str)
     if both.empty:

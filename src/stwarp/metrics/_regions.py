@@ -8,14 +8,10 @@ from scipy.spatial import cKDTree
 
 from stwarp._adapters.features import values_of
 from stwarp._adapters.sides import Side
-from stwarp._adapters.stored import find_cells
+from stwarp._adapters.stored import table_of_cells
 from stwarp._adapters.subjects import Subject
 
 _CELLS_AT_ONCE = 1 << 15
-
-
-def _table(adata: Subject) -> AnnData:
-    return adata if isinstance(adata, AnnData) else find_cells(adata, None).table
 
 
 def _labels(table: AnnData, name: str) -> pd.Series:
@@ -61,7 +57,7 @@ class _Cells:
 
 def composition(adata: Subject, cell_type: str, *, region: str = "atlas_region") -> pd.DataFrame:
     """The share of each `cell_type` (columns) in each `region` (rows). Both are `obs` columns."""
-    table = _table(adata)
+    table = table_of_cells(adata, None)
     return pd.crosstab(_labels(table, region).array, _labels(table, cell_type).array, normalize="index").rename_axis(
         index=region, columns=cell_type
     )
@@ -86,7 +82,7 @@ def replicate_distance(
     A row for each region that both have: its `cells` and `replicate_cells`, the Euclidean `distance` between its two
     compositions, and the mean `random_distance`.
     """
-    tables, rng = [_table(adata), _table(replicate)], np.random.default_rng(rng)
+    tables, rng = [table_of_cells(adata, None), table_of_cells(replicate, None)], np.random.default_rng(rng)
     types = pd.Index(pd.unique(np.concatenate([_labels(t, cell_type).cat.categories.to_numpy(object) for t in tables])))
     one, other = (_Cells(table, cell_type, region, spatial_key, types) for table in tables)
     names = [name for name in one.regions if name in other.regions]
@@ -122,7 +118,7 @@ def region_entropy(
     A row for each region and number of neighbours: `cells`, the `entropy` of their types in nats, and
     `random_entropy`, that of one random region grown alike.
     """
-    table, rng = _table(adata), np.random.default_rng(rng)
+    table, rng = table_of_cells(adata, None), np.random.default_rng(rng)
     cells = _Cells(table, cell_type, region, spatial_key, _labels(table, cell_type).cat.categories.astype(object))
     groups = [*cells.regions.values(), *(cells.outwards(rng)[: len(rows)].copy() for rows in cells.regions.values())]
     rows = {}

@@ -1,10 +1,8 @@
 from collections.abc import Iterable
 
-from anndata import AnnData
-
 from stwarp._adapters.regions import region_columns
 from stwarp._adapters.results import Result
-from stwarp._adapters.stored import find_cells
+from stwarp._adapters.stored import table_of_cells
 from stwarp._adapters.subjects import S, write_to_table
 from stwarp._atlas.atlas import Atlas
 
@@ -46,7 +44,7 @@ def roll_up(
     Writes `obs[key_added]`, the acronym; `obs[key_added + "_id"]`; `obs[key_added + "_name"]`; and
     `uns[key_added + "_colors"]`.
     """
-    table = adata if isinstance(adata, AnnData) else find_cells(adata, key, table_key).table
+    table = table_of_cells(adata, key, table_key)
     if f"{key}_region_id" not in table.obs:
         raise KeyError(f"There is no obs['{key}_region_id']. Run st.tl.align_atlas first.")
     ids = atlas.roll_up(table.obs[f"{key}_region_id"].to_numpy(), depth=depth, regions=regions)

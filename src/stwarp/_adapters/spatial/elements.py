@@ -10,9 +10,9 @@ from spatialdata.transformations import get_transformation
 
 from stwarp._adapters.carrying import short_key
 from stwarp._adapters.sides import Element
+from stwarp._adapters.stored import keys_of_fits
 from stwarp._registration.points import FEWEST_POINTS
 from stwarp._values.image import Image
-from stwarp._values.record import is_record
 from stwarp._values.steps import Linear
 
 Kind = Literal["images", "labels", "points", "shapes"]
@@ -63,7 +63,7 @@ def tables_of(sdata: SpatialData, name: str) -> list[str]:
 
 def original_names(sdata: SpatialData, system: str | None = None) -> list[str]:
     """The flat elements that are not results of a fit."""
-    keys = [key for table in sdata.tables.values() for key in table.uns if is_record(table.uns[key])]
+    keys = keys_of_fits(sdata)
     suffixes = {*sdata.coordinate_systems, *keys, *(f"{key}_regions" for key in keys)}
     elements = {name: element for _, name, element in sdata.gen_spatial_elements()}
     results = {f"{name}_{suffix}" for name in elements for suffix in suffixes}
@@ -99,16 +99,12 @@ def _default_names(sdata: SpatialData, whose: str, system: str | None, table: st
 def chosen_system(sdata: SpatialData, name: str, system: str | None) -> str:
     systems = list(systems_of(sdata[name]))
     # A linear fit leaves the element in a second system, from which no one means to start again.
-    own = [other for other in systems if other not in _systems_added(sdata)] or systems
+    added = {"aligned", *map(short_key, keys_of_fits(sdata))}
+    own = [other for other in systems if other not in added] or systems
     system = system or (own[0] if len(own) == 1 else "global")
     if system not in systems:
         raise KeyError(f"Name a `coordinate_system` of {name!r}: one of {systems}, not {system!r}.")
     return system
-
-
-def _systems_added(sdata: SpatialData) -> set[str]:
-    tables = sdata.tables.values()
-    return {"aligned", *(short_key(key) for table in tables for key in table.uns if is_record(table.uns[key]))}
 
 
 def chosen_elements(

@@ -40,10 +40,9 @@ class _Moving(Carrier):
         return part.assign(x=x, y=y, **depth)
 
 
-def _warped_raster(element: Any, kind: Kind, transform: Transform, system: str, **drawing: Any) -> Any:
+def _warped_raster(element: Any, kind: Kind, transform: Transform, system: str, fill: Fill, **drawing: Any) -> Any:
     levels, is_labels = levels_of(element), kind == "labels"
-    fill = 0 if is_labels else drawing.pop("fill")
-    drawing.pop("fill", None)
+    fill = 0 if is_labels else fill
     finest = transform.warp_image(levels[0], labels=is_labels, fill=fill, **drawing)
     corner, shape = finest._corners[0], np.array(finest.array.shape[:2])
     placing = Sequence([Scale(list(finest.spacing), ("x", "y")), Translation(corner, ("x", "y"))])
