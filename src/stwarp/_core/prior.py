@@ -1,9 +1,10 @@
 """The Gaussian prior on a warp's unknowns, and its choice from the data."""
 
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import combinations
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,8 @@ from stwarp._core.flow import Modes
 
 Model = Literal["rigid", "similarity", "affine", "diffeomorphic"]
 
-_TRIAL_FACTOR = (1.6, 1.5)
+_NUDGE = 1.05
+_MOST_FACTOR = 1.6  # in one step
 
 
 @dataclass(frozen=True)
@@ -79,20 +81,23 @@ def factorise(hessian: Tensor, deviations: Tensor) -> Tensor:
     return torch.linalg.cholesky_ex(system)[0]
 
 
-def likeliest(prior: Prior, modes: Modes, hessian: Tensor, evidence: Tensor) -> Prior:
-    """The neighbour of `prior` under which the data are most probable, with the warp integrated out.
+def likelier(prior: Prior, modes: Modes, hessian: Tensor, evidence: Tensor) -> Prior:
+    """One step of Fisher scoring on the logarithms of `a` and `strain`, with the warp integrated out.
 
-    The data's log-likelihood is `evidence · u − uᵀ hessian u / 2`, summed over the batch.
+    The data's log-likelihood is `evidence · u − uᵀ hessian u / 2`.
     """
-    free = (not prior.fixed_a, prior.sigma is None)
-    factors = [(1, f, 1 / f) if is_free else (1,) for f, is_free in zip(_TRIAL_FACTOR, free, strict=True)]
-    options = [(prior.a * i, prior.strain * j) for i, j in product(*factors)]
-    trials = [replace(prior, a=a, strain=strain, stiffness=1.0) for a, strain in options]
-    deviations = torch.stack([trial.deviations(modes) for trial in trials])[:, None]
-    factor = factorise(hessian, deviations)
-    explained = torch.linalg.solve_triangular(factor, (deviations * evidence)[..., None], upper=False)
-    score = 0.5 * explained.square().sum(dim=(1, 2, 3)) - factor.diagonal(dim1=2, dim2=3).log().sum(dim=(1, 2))
-    usual = prior.adapted_from or (prior.a, prior.strain)
-    surprise = (torch.tensor(options) / torch.tensor(usual)).log() / torch.tensor([2 * prior.doubt, prior.doubt])
-    a, strain = options[int((score.cpu() - 0.5 * surprise.square().sum(dim=1)).nan_to_num(-torch.inf).argmax())]
+    plain = replace(prior, stiffness=1.0)
+    deviations, longer = plain.deviations(modes), replace(plain, a=_NUDGE * prior.a).deviations(modes)
+    bends = torch.arange(len(deviations), device=modes.device) >= len(deviations) - len(modes.width) * modes.count
+    slopes = torch.stack([(longer / deviations).log() / np.log(_NUDGE), bends.to(deviations)])
+    covariance = torch.cholesky_inverse(factorise(hessian, deviations))
+    gradient = slopes @ ((covariance @ (deviations * evidence)).square() + covariance.diagonal() - 1)
+    covariance.diagonal().sub_(1)
+    found = torch.cat([gradient[None], 2 * slopes @ covariance.square() @ slopes.T]).nan_to_num(0, 0, 0).cpu().numpy()
+
+    now, usual = np.array([prior.a, prior.strain]), prior.adapted_from or (prior.a, prior.strain)
+    precision, free = np.array([2 * prior.doubt, prior.doubt]) ** -2, np.array([not prior.fixed_a, prior.sigma is None])
+    ascent = (found[0] - precision * np.log(now / usual)) * free
+    step = np.linalg.solve(found[1:] * np.outer(free, free) + np.diag(precision), ascent)
+    a, strain = (now * np.exp(step / max(1, abs(step).max() / np.log(_MOST_FACTOR)))).tolist()
     return replace(prior, a=a, strain=strain, adapted_from=usual)

@@ -11,11 +11,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from stwarp._core.prior import Prior, factorise, likeliest
+from stwarp._core.prior import Prior, factorise, likelier
 from stwarp._core.term import Pull, Term
 from stwarp._core.warp import Linearised, Warp
 
 _SETTLED = 0.03  # of a pixel
+_ROUGHLY_SETTLED = 0.1
+_ADAPTING_STEPS = (0, 2)
 _MOMENTUM = 0.8
 _COUPLING = 0.1  # of the curvature in the mean velocity, taken for that in its variation
 _MOST_VARIATION = 0.03  # of the velocity, in one step
@@ -105,10 +107,11 @@ class Step:
         )
 
 
-def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt: bool = False) -> Fit:
+def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt: bool = False, rough: bool = False) -> Fit:
     """Minimise the prior's energy plus the terms', until the points settle or `steps` (at least 1) are taken.
 
-    With `adapt`, the prior is chosen from the data until it stays put. The terms are last called at the returned warp.
+    With `adapt`, the prior of a batch of one moves towards that which the data suggest. The terms are last called at
+    the returned warp, unless that is only a `rough` start for a finer fit.
     """
     points = torch.cat([term.points for term in terms])
     counts = [len(term.points) for term in terms]
@@ -123,10 +126,9 @@ def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt:
     for count in range(steps):
         linearised = Linearised(warp, points, generators)
         step = Step.under(pull_at(linearised.positions), warp, linearised)
-        if adapt and count % 2 == 0:
-            earlier, prior = prior, likeliest(prior, warp.modes, step.hessian, step.evidence)
+        if adapt and count in _ADAPTING_STEPS:
+            prior = likelier(prior, warp.modes, step.hessian[0], step.evidence[0])
             deviations = prior.deviations(warp.modes)
-            adapt = count == 0 or prior != earlier
         factor = factorise(step.hessian, deviations)
         change = step.change(deviations, factor)
         shift = step.shift(change) * strictness.sqrt()
@@ -136,8 +138,9 @@ def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt:
         heading = shift / length
         warp = step.taken(change * torch.minimum(1 + _MOMENTUM * turning, 1 / length)[:, 0], deviations, generators)
         moves.append(float(length.max()))
-        if moves[-1] < _SETTLED:
+        if moves[-1] < (_ROUGHLY_SETTLED if rough else _SETTLED):
             break
-    pull_at(warp(points))
+    if not rough:
+        pull_at(warp(points))
     bending = (warp.coefficients.flatten(2) / deviations[len(generators) :]).square().sum(dim=2).mean(dim=1)
     return Fit(warp, prior, 0.5 * (warp.motion.square().sum(dim=1) + bending), factor, moves)

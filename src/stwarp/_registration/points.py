@@ -18,7 +18,7 @@ from stwarp._values.steps import Linear
 
 FEWEST_POINTS = 50
 
-_SURVEYED = 200_000  # points; enough to find the frame of any section
+_SURVEYED = 40_000  # points; enough to find the frame of any section
 _WINDOW, _WINDOW_PIXEL = 10.0, 1 / 12  # in median distances from the middle
 _PIXEL_RANGE = (1 / 300, 1 / 100)
 _CLOSING = 2.5  # point spacings; narrower gaps are tissue

@@ -70,7 +70,7 @@ def refine(
             fit = solve(pulls, warp, prior, 4 * _STEPS)
             match(fit.warp(match.points))
             return Refined(fit, match, history_of(match, fit.moves[-1:]))
-        fit = solve([match, *pulls], warp, prior, _STEPS, adapt=bends)
+        fit = solve([match, *pulls], warp, prior, _STEPS, adapt=bends, rough=number < len(levels))
         warp, prior = fit.warp, fit.prior
         history.append(history_of(match, fit.moves))
         options.progress(number / len(levels))
