@@ -44,7 +44,10 @@ def chosen_device(device: Device) -> torch.device:
 def fitting(title: str) -> Iterator[Progress]:
     """Report progress to a bar, which shows only once the work has taken a second."""
     layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
-    with tqdm(total=1.0, desc=title, bar_format=layout, delay=1.0, leave=False, miniters=0) as bar, torch.inference_mode():
+    with (
+        tqdm(total=1.0, desc=title, bar_format=layout, delay=1.0, leave=False, miniters=0) as bar,
+        torch.inference_mode(),
+    ):
         yield lambda done: bar.update(max(min(done, 1.0) - bar.n, 0.0)) and None
 
 

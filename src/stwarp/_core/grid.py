@@ -66,6 +66,11 @@ class Grid:
         origin = tuple(a + h * part.start for a, h, part in zip(self.origin, self.spacing, kept, strict=True))
         return Grid(origin, self.spacing, tuple(map(len, kept)))
 
+    def padded(self, samples: int) -> "Grid":
+        """With this many more samples at each end of each axis."""
+        origin = tuple(a - samples * h for a, h in zip(self.origin, self.spacing, strict=True))
+        return Grid(origin, self.spacing, tuple(n + 2 * samples for n in self.size))
+
     def axis(self, index: int, device: torch.device | None = None) -> Tensor:
         steps = torch.arange(self.size[index], device=device, dtype=torch.float32)
         return self.origin[index] + self.spacing[index] * steps

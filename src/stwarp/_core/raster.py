@@ -30,6 +30,10 @@ class Raster:
     cuts: Tensor | None = None
     trust: float = 1.0
 
+    @property
+    def is_stain(self) -> bool:
+        return self.trust < 1
+
     def cropped(self, *ranges: slice) -> "Raster":
         """The samples in one index range for each axis, x first."""
         box: tuple[EllipsisType | slice, ...] = (..., *ranges[::-1])

@@ -107,7 +107,9 @@ class Step:
         )
 
 
-def solve(terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt: bool = False, rough: bool = False) -> Fit:
+def solve(
+    terms: Sequence[Term], warp: Warp, prior: Prior, steps: int, *, adapt: bool = False, rough: bool = False
+) -> Fit:
     """Minimise the prior's energy plus the terms', until the points settle or `steps` (at least 1) are taken.
 
     With `adapt`, the prior of a batch of one moves towards that which the data suggest. The terms are last called at

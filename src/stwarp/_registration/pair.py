@@ -13,12 +13,13 @@ from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
 from stwarp._registration.contest import EVEN, Candidate, Round, contest, enter, leader, shortlist
 from stwarp._registration.diagnosis import with_distortion
+from stwarp._registration.finishing import finishing_flow
 from stwarp._registration.options import Options, Pairs
-from stwarp._registration.refine import ladder, refine, steps_of
+from stwarp._registration.refine import Refined, ladder, refine, steps_of
 from stwarp._registration.search import Sweep, best_poses, search
 from stwarp._registration.section import Section
 from stwarp._values.quality import Quality
-from stwarp._values.steps import Linear
+from stwarp._values.steps import Flow, Linear
 from stwarp._values.transform import Transform
 
 _SEARCH_PIXELS = 28
@@ -135,8 +136,9 @@ def _given_pose(moving: Section, fixed: Section, start: Pairs, options: Options)
     return pair, guidance.warp_through(term, pair.observed, "diffeomorphic", options, options.mirror)
 
 
-def align_pair(moving: Section, fixed: Section, options: Options, bar: verdict.Bar | None = None) -> Transform:
-    """The map from the moving section's units to the fixed one's. Raises `AlignmentError` if none convinces."""
+def _fitted(
+    moving: Section, fixed: Section, options: Options, bar: verdict.Bar | None
+) -> tuple[Pair, Refined, Quality]:
     quality, coarsest = Quality(), _ROUNDS[0].pixels
     if start := guidance.starting_pairs(moving, options):
         pair, warp = _given_pose(moving, fixed, start, options)
@@ -155,11 +157,26 @@ def align_pair(moving: Section, fixed: Section, options: Options, bar: verdict.B
     finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
     levels = ladder(coarsest, float(finest), options, unit)
     prior = options.prior(_prior(moving, fixed), unit)
-    refined = refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks)
+    return pair, refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks), quality
 
-    chain = (observed.to_frame, *steps_of(refined.fit.warp, options), source.to_frame.inverse)
-    determinant = float(refined.fit.warp.matrix[0].det())
-    quality, trace = refined.diagnosed(quality, observed, options)
+
+def _transform(pair: Pair, refined: Refined, standing: Quality, options: Options, finish: list[Flow]) -> Transform:
+    observed, source, warp = pair.observed, pair.source, refined.fit.warp
+    chain = (observed.to_frame, *finish, *steps_of(warp, options), source.to_frame.inverse)
+    determinant = float(warp.matrix[0].det())
+    quality, trace = refined.diagnosed(standing, observed, options)
     quality = replace(quality, mirrored=determinant < 0, scale=abs(determinant) ** 0.5 * source.unit / observed.unit)
     transform = Transform(chain, quality, observed.footprint(), source.footprint(), trace)
-    return with_distortion(transform.inverse if pair.swapped else transform)
+    return transform.inverse if pair.swapped else transform
+
+
+def link_pair(moving: Section, fixed: Section, options: Options) -> Transform:
+    """The smooth part of `align_pair` alone, between sections that the user has said belong together."""
+    return _transform(*_fitted(moving, fixed, options, verdict.NEIGHBOURS), options, [])
+
+
+def align_pair(moving: Section, fixed: Section, options: Options) -> Transform:
+    """The map from the moving section's units to the fixed one's. Raises `AlignmentError` if none convinces."""
+    pair, refined, standing = _fitted(moving, fixed, options, None)
+    finish = finishing_flow(pair.observed, pair.source, refined.fit.warp, options)
+    return with_distortion(_transform(pair, refined, standing, options, finish))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from stwarp._core.grid import Grid, smooth
-from stwarp._core.morphology import grow, shrink
+from stwarp._core.morphology import disc_sum, grow, shrink
 from stwarp._core.raster import Raster
 from stwarp._errors import UnusableSection
 from stwarp._registration.section import Section, similarity, straight_edges
@@ -21,6 +21,7 @@ _FEWEST_PIXELS = 16
 _THRESHOLD = 0.22  # of the usual stain
 _CLOSING = 0.012  # of the tissue's size; narrower gaps are tissue
 _OPENING = 0.04  # of the tissue's size; thinner things that stand alone are frames, streaks and dust
+_SPONGY = 0.6
 _LEAST_HUE = 0.35  # of the darkness
 _COLOURS = 1
 _TRUST = 0.3
@@ -90,7 +91,10 @@ def _tissue(signal: Tensor, usable: Tensor, grid: Grid) -> Tensor:
     size = float(stained.sum()) ** 0.5
     reach = max(1.5, _CLOSING * size)
     closed = shrink(grow(stained, reach), reach)
-    return closed & grow(shrink(closed, _OPENING * size), 1.5 * _OPENING * size) & usable
+    # Spongy tissue, such as lung, has no solid core, but covers most of a wider neighbourhood.
+    wide = 3 * _OPENING * size
+    is_spongy = disc_sum(closed, wide) > _SPONGY * disc_sum(usable, wide)
+    return closed & grow(shrink(closed, _OPENING * size) | is_spongy, 1.5 * _OPENING * size) & usable
 
 
 def _colours(stain: Tensor, amount: Tensor, tissue: Tensor) -> Tensor:

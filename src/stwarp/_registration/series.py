@@ -42,10 +42,6 @@ _LEARNING_PIXELS = 70
 _TEACHERS = 100  # sections
 
 
-def _are_stained(sections: Sequence[Section]) -> bool:
-    return sections[0].raster.trust < 1
-
-
 def _observed(rasters: Sequence[Raster], pixels: float) -> Level:
     levels = [level(raster, 1 / pixels, LOOK) for raster in rasters]
     plane, channels = levels[0].grid, max(len(seen.channels) for seen in levels)
@@ -99,7 +95,7 @@ def _fit(
     histories = []
     for (pixels, own_modes, shared_modes, steps), done in zip(_SCHEDULE, effort / effort[-1], strict=True):
         # A stain already looks like the reference.
-        learns = pixels >= _LEARNING_PIXELS and not _are_stained(sections)
+        learns = pixels >= _LEARNING_PIXELS and not sections[0].raster.is_stain
         pile = _taught(block.pile, rasters, warps, shared) if learns else block.pile
         source = level(pile.painted(), size / pixels, LOOK)
         groups.clear()
@@ -145,7 +141,7 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
     order = np.argsort(z, kind="stable")
     sections = [sections[index] for index in order]
     block, seats, is_distance = seat_sections(sections, z[order], where, options.stage(0.0, 0.4))
-    usual_prior = _OWN_STAINED if _are_stained(sections) else _OWN
+    usual_prior = _OWN_STAINED if sections[0].raster.is_stain else _OWN
     own = replace(options.prior(usual_prior, block.pile.size / block.um_per_unit), scale=0.0, shear=0.0)
     own = own if is_distance else replace(own, level=_LEVEL_WITHOUT_DISTANCES)
     # Sections that were free to pass each other would gather on whichever planes of the atlas suit them best.

@@ -17,11 +17,11 @@ from stwarp._errors import AlignmentError
 from stwarp._registration import guidance
 from stwarp._registration.diagnosis import with_distortion
 from stwarp._registration.options import Options, Pairs
-from stwarp._registration.pair import align_pair
+from stwarp._registration.pair import link_pair
 from stwarp._registration.refine import steps_of
 from stwarp._registration.section import Section, rigid_motion
 from stwarp._registration.symmetry import untwisted
-from stwarp._registration.verdict import NEIGHBOURS, refusal
+from stwarp._registration.verdict import refusal
 from stwarp._values.quality import Quality
 from stwarp._values.steps import Linear, Step
 from stwarp._values.transform import Transform
@@ -65,7 +65,7 @@ def _link(sections: Sequence[Section], options: Options) -> tuple[list[int], lis
             if index - members[-1] > _LONGEST_JUMP:
                 continue
             try:
-                links.append(align_pair(sections[members[-1]], section, pairing, NEIGHBOURS))
+                links.append(link_pair(sections[members[-1]], section, pairing))
             except AlignmentError as error:
                 reasons[index] = reasons[members[-1]] = str(error)
             else:

@@ -10,7 +10,7 @@ from torch import Tensor
 from stwarp._core.features import level
 from stwarp._registration.contest import EVEN
 from stwarp._registration.options import Options
-from stwarp._registration.pair import align_pair
+from stwarp._registration.pair import link_pair
 from stwarp._registration.search import Sweep, pattern, search
 from stwarp._registration.section import Section, rigid_motion
 from stwarp._values.steps import Linear
@@ -69,7 +69,7 @@ def _posed_midline(section: Section, axis: Axis, pose: Linear, options: Options)
     """The middle of the section, and the unit normal of its midline, to well under a degree."""
     frame, xy = section.to_frame, section.spread_points()
     options = replace(options, start=lambda xy: frame.inverse(axis.reflect(frame(xy))), mirror=True)
-    here, opposite = pose(xy), pose(align_pair(section, section, options).apply(xy))
+    here, opposite = pose(xy), pose(link_pair(section, section, options).apply(xy))
     return np.array([(here + opposite).mean(axis=0) / 2, np.linalg.svd(opposite - here, full_matrices=False)[2][0]])
 
 

@@ -88,7 +88,7 @@ class Flow:
         # A path that starts further out than this never enters the grid, so the edge value holds for it.
         reach = float(velocity.abs().max()) * varies
         low, span = np.array(grid.origin) - reach, np.subtract(grid.end, grid.origin) + 2 * reach
-        samples = _TABLE_SAMPLES[max(2, int(varies.sum()))]
+        samples = _TABLE_SAMPLES[3] if varies.sum() == 3 else max(_TABLE_SAMPLES[2], 3 * max(grid.size))
         size = np.where(varies, np.ceil(samples * span / max(span.max(), 1e-9)) + 1, 1).astype(int)
         spacing = np.where(varies, span / np.maximum(size - 1, 1), grid.spacing)
         table = Grid(tuple(low.tolist()), tuple(spacing.tolist()), tuple(size.tolist()))
