@@ -1,7 +1,6 @@
 """Checks and conversions of the options that several public functions share."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any, Literal, TypeAlias, TypeVar, get_args
@@ -9,12 +8,11 @@ from typing import Any, Literal, TypeAlias, TypeVar, get_args
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from tqdm.auto import tqdm
 
 from stwarp._adapters.features import Features
 from stwarp._adapters.landmarks import Landmarks, matched
 from stwarp._core.prior import Model
-from stwarp._registration.options import Options, Progress
+from stwarp._registration.options import Options
 from stwarp._values.settings import Settings, require_positive
 from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
@@ -29,26 +27,6 @@ Device = str | torch.device
 def require_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
     if value not in choices:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-def chosen_device(device: Device) -> torch.device:
-    if device == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    if str(device).startswith("cuda") and not torch.cuda.is_available():
-        raise ValueError(f"`device={device!r}` was asked for, but torch finds no CUDA device.")
-    require_choice("device", str(device).partition(":")[0], ("auto", "cpu", "cuda"))
-    return torch.device(device)
-
-
-@contextmanager
-def fitting(title: str) -> Iterator[Progress]:
-    """Report progress to a bar, which shows only once the work has taken a second."""
-    layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
-    with (
-        tqdm(total=1.0, desc=title, bar_format=layout, delay=1.0, leave=False, miniters=0) as bar,
-        torch.inference_mode(),
-    ):
-        yield lambda done: bar.update(max(min(done, 1.0) - bar.n, 0.0)) and None
 
 
 def _is_pair_of_marks(init: Any) -> bool:

@@ -9,8 +9,10 @@ import torch
 from torch import Tensor
 
 from stwarp._adapters.sides import Side
+from stwarp._core.features import PLAIN, Look
 from stwarp._errors import AlignmentError, UnusableSection
 from stwarp._registration.channels import Measured, Table, joint_channels, shared_columns, total_counts
+from stwarp._registration.options import Options, Progress
 from stwarp._registration.pictures import from_image
 from stwarp._registration.points import from_points
 from stwarp._registration.section import Section
@@ -21,6 +23,7 @@ Features = str | Sequence[str]
 _FEWEST_SHARED_GENES = 3  # for "auto"; fewer could be a chance likeness of names
 _OWN_CHANNELS = 5
 _GRAIN = 1.5  # point spacings; means of measurements stay useful at a finer scale than counts of points
+_GENE_LOOK = Look(evenness=0.3, surround=25.0)  # slow changes of expression are anatomy, unlike those of density
 
 
 @dataclass(frozen=True)
@@ -31,20 +34,23 @@ class Prepared:
     shared: int
     description: str
 
+    def noted_in(self, options: Options, progress: Progress) -> Options:
+        return replace(options, shared=self.shared, features=self.description, progress=progress)
+
 
 def _points(side: Side, device: torch.device) -> Section:
-    if "points" not in side.made:
+    if ("points", device) not in side.made:
         counts = None if side.counts is None else side.counts[np.isfinite(side.fitted_xy).all(axis=1)]
-        side.made["points"] = from_points(side.usable_xy, side.name, device, side.um_per_unit, counts)
-    return side.made["points"]
+        side.made["points", device] = from_points(side.usable_xy, side.name, device, side.um_per_unit, counts)
+    return side.made["points", device]
 
 
 def _picture(side: Side, device: torch.device) -> Section:
     assert side.image is not None
-    if "picture" not in side.made:
+    if ("picture", device) not in side.made:
         mask = side.kept if isinstance(side.data, Image) else None
-        side.made["picture"] = from_image(side.image, mask, side.name, device, side.um_per_unit)
-    return side.made["picture"]
+        side.made["picture", device] = from_image(side.image, mask, side.name, device, side.um_per_unit)
+    return side.made["picture", device]
 
 
 def why_unusable(side: Side, device: torch.device) -> str | None:
@@ -130,8 +136,9 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
     description = " and ".join(groups)
     if blank := [side.name for side, channels in zip(sides, values, strict=True) if not len(channels)]:
         raise AlignmentError(f"In {blank[0]}, {description} is the same everywhere, so there is nothing to match.")
+    look = _GENE_LOOK if all(tables[0].genes for tables in groups.values()) else PLAIN
     sections = [
-        replace(section.with_values(v, int(has_density)), grain=_GRAIN * section.spacing)
+        replace(section.with_values(v, int(has_density)), grain=_GRAIN * section.spacing, look=look)
         for section, v in zip(sections, values, strict=True)
     ]
     return Prepared(sections, sum(map(len, joint[0])), description)

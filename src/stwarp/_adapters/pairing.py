@@ -1,18 +1,20 @@
 """From two sides to a fit."""
 
-from dataclasses import replace
+import torch
 
-from stwarp._adapters.arguments import Device, chosen_device, fitting
+from stwarp._adapters.arguments import Device
+from stwarp._adapters.devices import run_on
 from stwarp._adapters.features import Features, prepare
 from stwarp._adapters.sides import Side
-from stwarp._registration.options import Options
+from stwarp._registration.options import Options, Progress
 from stwarp._registration.pair import align_pair
 from stwarp._values.transform import Transform
 
 
 def fit_pair(sides: tuple[Side, Side], features: Features, options: Options, device: Device) -> Transform:
-    with fitting("Aligning") as progress:
-        prepared = prepare(sides, features, chosen_device(device))
+    def work(on: torch.device, progress: Progress) -> Transform:
+        prepared = prepare(sides, features, on)
         moving, fixed = prepared.sections
-        options = replace(options, shared=prepared.shared, features=prepared.description, progress=progress)
-        return align_pair(moving, fixed, options)
+        return align_pair(moving, fixed, prepared.noted_in(options, progress))
+
+    return run_on(device, "Aligning", work)

@@ -2,19 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
 import torch
 
-from stwarp._adapters.arguments import Device, chosen_device, fitting, require_choice
+from stwarp._adapters.arguments import Device, require_choice
+from stwarp._adapters.devices import run_on
 from stwarp._adapters.features import Features, prepare
 from stwarp._adapters.series import report
 from stwarp._adapters.sides import Side
 from stwarp._atlas.atlas import Atlas
 from stwarp._errors import AlignmentError, UnusableSection
 from stwarp._registration.channels import Measured, local_means
-from stwarp._registration.options import Options
+from stwarp._registration.options import Options, Progress
 from stwarp._registration.placement import Placed, Where, place_section
 from stwarp._registration.section import Section
 from stwarp._registration.series import place_series
@@ -72,6 +74,39 @@ class _Labels:
         return section.with_values(torch.cat([values[:1], channels, values[1:]]), section.raster.amounts)
 
 
+def _placed(
+    sides: Sequence[Side],
+    z: np.ndarray | None,
+    where: Where,
+    options: Options,
+    features: Features,
+    labels: _Labels | None,
+    device: torch.device,
+    progress: Progress,
+) -> list[Placed]:
+    sections: dict[int, Section] = {}
+    placed: dict[int, Placed] = {}
+    for index, side in enumerate(sides):
+        try:
+            prepared = prepare([side], features, device, against_atlas=True)
+            section = labels.added_to(prepared.sections[0], side) if labels else prepared.sections[0]
+            shared = prepared.shared and 1 + (len(labels.table) if labels else 0)
+            options = replace(prepared.noted_in(options, progress), shared=shared)
+            if z is None:
+                placed[index] = place_section(
+                    section, where, options.stage(index / len(sides), (index + 1) / len(sides))
+                )
+            else:
+                sections[index] = section
+        except (AlignmentError, UnusableSection) as error:
+            if len(sides) == 1:
+                raise
+            placed[index] = Placed(refusal(str(error), 3))
+    if z is not None and sections:
+        placed |= zip(sections, place_series(list(sections.values()), z[list(sections)], where, options), strict=True)
+    return [placed[index] for index in range(len(sides))]
+
+
 def place(
     sides: Sequence[Side],
     z: np.ndarray | None,
@@ -85,33 +120,9 @@ def place(
     """Jointly if there is a `z`, and otherwise each on its own. Of several sections, a bad one is only refused."""
     if len(sides) > 1 and (options.start or options.landmarks):
         raise ValueError("`landmarks` and `init` describe one section. Fit that section on its own.")
-    labels, on = known_regions and _Labels(known_regions, atlas), chosen_device(device)
+    labels = known_regions and _Labels(known_regions, atlas)
     where = replace(where, table=labels.table) if labels else where
-    sections: dict[int, Section] = {}
-    placed: dict[int, Placed] = {}
-    with fitting("Placing in the atlas") as progress:
-        options = replace(options, progress=progress)
-        for index, side in enumerate(sides):
-            try:
-                prepared = prepare([side], features, on, against_atlas=True)
-                section = labels.added_to(prepared.sections[0], side) if labels else prepared.sections[0]
-                shared = prepared.shared and 1 + (len(labels.table) if labels else 0)
-                options = replace(options, shared=shared, features=prepared.description)
-                if z is None:
-                    placed[index] = place_section(
-                        section, where, options.stage(index / len(sides), (index + 1) / len(sides))
-                    )
-                else:
-                    sections[index] = section
-            except (AlignmentError, UnusableSection) as error:
-                if len(sides) == 1:
-                    raise
-                placed[index] = Placed(refusal(str(error), 3))
-        if z is not None and sections:
-            placed |= zip(
-                sections, place_series(list(sections.values()), z[list(sections)], where, options), strict=True
-            )
-    results = [placed[index] for index in range(len(sides))]
+    results = run_on(device, "Placing in the atlas", partial(_placed, sides, z, where, options, features, labels))
     if all(result.transform.quality.refused for result in results):
         raise AlignmentError(
             f"None of the {len(sides)} sections could be placed. {results[0].transform.quality.refused}"

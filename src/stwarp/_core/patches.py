@@ -39,7 +39,7 @@ def correlations(observed: Tensor, source: Tensor) -> Tensor:
 
 def agreed_shifts(correlation: Tensor) -> Tensor:
     """(2, y, x). Patches that match well and at one shift alone carry their neighbours along, and the rest stay put."""
-    steps = torch.arange(len(correlation), device=correlation.device)[:, None, None] - len(correlation) // 2
+    steps = torch.arange(len(correlation)).to(correlation)[:, None, None] - len(correlation) // 2
     score = correlation - (steps.square() + steps.square()[:, None]) / (2 * _SHARPNESS * _USUAL_SHIFT**2)
     best = score.amax(dim=(0, 1))
     odds = score.sub_(best).mul_(_SHARPNESS).clamp_(min=-30).exp_()

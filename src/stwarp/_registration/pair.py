@@ -157,7 +157,7 @@ def _fitted(
     finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
     levels = ladder(coarsest, float(finest), options, unit)
     prior = options.prior(_prior(moving, fixed), unit)
-    return pair, refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks), quality
+    return pair, refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks, look=observed.look), quality
 
 
 def _transform(pair: Pair, refined: Refined, standing: Quality, options: Options, finish: list[Flow]) -> Transform:

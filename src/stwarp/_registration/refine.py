@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from stwarp._core.features import PLAIN, Look
+from stwarp._core.features import Look
 from stwarp._core.match import Match
 from stwarp._core.prior import Prior
 from stwarp._core.solver import Fit, solve
@@ -60,7 +60,7 @@ def refine(
     options: Options,
     landmarks: Anchors | None = None,
     *,
-    look: Look = PLAIN,
+    look: Look,
 ) -> Refined:
     bends, history = options.model == "diffeomorphic", []
     warp, pulls = warp.with_modes(max(warp.modes.count, _MODES) if bends else 1), [landmarks] if landmarks else []

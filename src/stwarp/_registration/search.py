@@ -8,9 +8,9 @@ from torch import Tensor
 
 from stwarp._core.features import Level
 from stwarp._core.grid import Grid, sample, smooth
+from stwarp._core.memory import values_at_once
 
 _RIM_WEIGHT = 6.0
-_VALUES_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 25}  # within the cache, and enough to fill the card
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor
     shape = [next_fast_len(max(n + side // 3, side), real=True) for n in source.grid.plane.shape]
     mine = torch.fft.rfft2(turned, shape).conj().resolve_conj()
     theirs = torch.fft.rfft2(pattern(source, channels), shape)
-    at_once = max(1, _VALUES_AT_ONCE.get(device.type, 1) // (len(mine) * shape[0] * shape[1]))
+    at_once = max(1, values_at_once(device) // (len(mine) * shape[0] * shape[1]))
     peaks = [_correlate(mine, part, shape, not sweep.shared).max(dim=2) for part in theirs.split(at_once)]
     scores, place = torch.cat([peak.values for peak in peaks]), torch.cat([peak.indices for peak in peaks])
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stwarp._core.features import PLAIN, Look
 from stwarp._core.grid import Grid, smooth
 from stwarp._core.morphology import shrink
 from stwarp._core.raster import Raster
@@ -22,6 +23,7 @@ class Section:
 
     `grain` is the finest blur, in the frame, at which the data still show more than sampling noise, and
     `spacing` is the distance there between its points or pixels. `from_annotations` is that of `Footprint`.
+    `look` suits a fit to another section of its kind.
     """
 
     raster: Raster
@@ -30,6 +32,7 @@ class Section:
     spacing: float
     um_per_unit: float | None = None
     from_annotations: np.ndarray = field(default_factory=lambda: np.eye(3))
+    look: Look = PLAIN
 
     @property
     def unit(self) -> float:

@@ -29,7 +29,8 @@ from stwarp._values.transform import Transform
 _LONGEST_JUMP = 3  # sections that a link may span to pass those that match nothing
 _LINK_STIFFNESS = 1.7  # a link should follow the distortion, and not how the anatomy changes
 _REACH = 6  # sections to each side that a track is followed for
-_WIDTHS = (1.0, 2.0, 3.3, 5.0)  # of the smoothing, in usual gaps between sections
+_WIDTHS = (1.0, 1.6, 2.4, 4.0)  # of the smoothing, in usual gaps between sections
+_WIDTH_FAVOUR = 0.12  # links' errors add up along a track, which makes wide smoothing look worse than it is
 _TRACKS = 700  # from each section
 _RIDGE = 8.0  # stops a few sections from explaining their own distortions as a slope
 _SURFACE = 0.03  # of a section's size
@@ -123,7 +124,7 @@ def _targets(tracks: Sequence[_Tracks], poses: Sequence[Linear], z: np.ndarray) 
 
     def error(width: float) -> float:
         misses = [estimate(i, width, False) - posed[i][tracks[i].near == i][0] for i in range(len(tracks))]
-        return float(np.linalg.norm(np.concatenate(misses), axis=1).mean())
+        return float(np.linalg.norm(np.concatenate(misses), axis=1).mean()) / width**_WIDTH_FAVOUR
 
     width = min(_WIDTHS, key=error)
     return [estimate(index, width, True) for index in range(len(tracks))]
