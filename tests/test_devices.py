@@ -1,10 +1,15 @@
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import torch
 
 import stwarp as st
 from pretend_device import DEVICE, PretendDevice
-from tissue import Sections, brightfield, error, stack, stain
+from stwarp._adapters import pairing
+from stwarp._core import memory
+from stwarp._registration import search
+from tissue import INNER, Sections, brightfield, cut, error, sponge, stack, stain
 
 TENTH_OF_A_PIXEL = 5  # µm
 
@@ -17,6 +22,11 @@ def pair(atlas, device, **options):
 def image(atlas, device):
     xy = Sections.of(atlas).xy
     return st.register(xy, st.Image(brightfield(stain(atlas))[:, :200], 20), device=device).apply(xy)
+
+
+def stains(atlas, device):
+    tissue = sponge()
+    return st.register(cut(tissue, 3.5)[0], st.Image(brightfield(tissue)), init=0, device=device).apply(INNER) * 20
 
 
 def guided(atlas, device):
@@ -39,7 +49,7 @@ def rebuilt(atlas, device):
     return st.tl.align_stack(adata, library_key="section", device=device, copy=True).obsm["spatial_aligned"]
 
 
-JOBS = [pair, image, guided, placed, brain, rebuilt]
+JOBS = [pair, image, stains, guided, placed, brain, rebuilt]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -57,3 +67,58 @@ def test_devices_are_never_mixed(job):
 def test_the_pretend_device_notices_mixing():
     with PretendDevice(), pytest.raises(RuntimeError, match="two devices"):
         torch.ones(2, device=DEVICE).exp() + torch.ones(2)
+
+
+@pytest.fixture
+def small_card(monkeypatch):
+    """A card that is found, and on which the first tensor already fails."""
+
+    def prepare(sides, features, device):
+        if device.type == "cuda":
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+        return on_the_cpu(sides, features, device)
+
+    on_the_cpu = pairing.prepare
+    monkeypatch.setattr(pairing, "prepare", prepare)
+    for name, answer in {"is_available": True, "device_count": 1, "current_device": 0}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda answer=answer: answer)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+
+
+def test_auto_leaves_a_full_card_for_the_cpu(atlas, small_card, caplog):
+    np.testing.assert_array_equal(pair(atlas, "auto"), pair(atlas, "cpu"))
+    assert "too little free memory" in caplog.text
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        pair(atlas, "cuda")
+    with pytest.raises(ValueError, match="no such CUDA device"):
+        pair(atlas, "cuda:1")
+
+
+def test_batches_shrink_with_the_free_memory(monkeypatch):
+    def batch(free, reserved):
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda card: (free, 80e9))
+        monkeypatch.setattr(torch.cuda, "memory_reserved", lambda card: reserved)
+        monkeypatch.setattr(torch.cuda, "memory_allocated", lambda card: 0)
+        return memory.values_at_once(torch.device("cuda", 0))
+
+    assert batch(2**28, 0) < batch(2**28, 2**28) == batch(2**29, 0) < batch(2**35, 0) == batch(2**36, 0)
+
+
+def test_the_size_of_a_batch_does_not_change_the_result(atlas, monkeypatch):
+    usual = placed(atlas, "cpu")
+    monkeypatch.setattr(search, "values_at_once", lambda device: 0)
+    assert error(placed(atlas, "cpu"), usual) < TENTH_OF_A_PIXEL
+
+
+def test_settings_for_training_models_neither_reach_a_fit_nor_are_lost(atlas, monkeypatch):
+    usual, align, seen = pair(atlas, "cpu"), pairing.align_pair, []
+    monkeypatch.setattr(
+        pairing, "align_pair", lambda *a: seen.append(torch.get_float32_matmul_precision()) or align(*a)
+    )
+    torch.set_float32_matmul_precision("high")
+    try:
+        with torch.autocast("cpu"):
+            np.testing.assert_array_equal(pair(atlas, "cpu"), usual)
+        assert (seen, torch.get_float32_matmul_precision()) == (["highest"], "high")
+    finally:
+        torch.set_float32_matmul_precision("highest")

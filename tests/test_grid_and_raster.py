@@ -51,3 +51,11 @@ def test_a_tear_leaves_no_mark_in_the_detail():
     grid = Grid.covering((-1, -1), (1, 1), 0.02)
     tissue = (grid.points().norm(dim=1) > 0.4).float().reshape(grid.shape)
     assert level(Raster(grid, tissue, 3 * tissue[None]), 0.05).channels[1].abs().max() < 0.05
+
+
+@pytest.mark.parametrize("ndim", [2, 3])
+def test_sampling_is_the_same_however_many_threads_share_it(ndim, monkeypatch):
+    generator, grid = torch.Generator().manual_seed(0), Grid((0.0,) * ndim, (0.25,) * ndim, (5,) * ndim)
+    field, points = torch.rand(1, 2, *grid.shape, generator=generator), torch.rand(1, 40_001, ndim, generator=generator)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
+    torch.testing.assert_close(sample(field, grid, points), sample(field, grid, points.expand(2, -1, -1))[:1])

@@ -9,6 +9,9 @@ from scipy import ndimage
 import stwarp as st
 
 MIDLINE = 41.5 * 80
+SIDE = 420
+PIXELS = np.indices((SIDE, SIDE))[::-1].transpose(1, 2, 0).astype(float)
+INNER = PIXELS[40:-40:5, 40:-40:5].reshape(-1, 2)
 
 
 def error(found, truth):
@@ -96,3 +99,21 @@ def stack(atlas, levels, **options):
     adata = ad.concat(parts, label="section", index_unique="-")
     adata.obs["z"] = np.repeat(np.asarray(levels, float), options["n_cells"])
     return adata
+
+
+def noise(blur, seed):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(SIDE, SIDE)), blur)
+    return field / field.std()
+
+
+def sponge():
+    """Thin walls around cavities, and a few solid patches."""
+    walls = np.exp(-((noise(4, 0) / 0.3) ** 2))
+    return np.clip(0.45 * walls + 0.7 * (noise(14, 1) > 0.9), 0, 0.8)
+
+
+def cut(sponge, wander):
+    """An image whose structures have each moved by about `wander` pixels, and where `INNER` lies in `sponge`."""
+    places = PIXELS + wander * np.stack([noise(7, 2), noise(7, 3)], axis=-1)
+    grey = ndimage.map_coordinates(sponge, places.transpose(2, 0, 1)[::-1], order=1, mode="reflect")
+    return st.Image(brightfield(grey)), places[40:-40:5, 40:-40:5].reshape(-1, 2)

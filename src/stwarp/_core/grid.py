@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 _GAUSSIAN_REACH = 4.0
+_WORTH_THREADS = {2: 1 << 15, 3: 1 << 11}  # points
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,15 @@ def _to_unit_cube(grid: Grid, device: torch.device, dtype: torch.dtype) -> tuple
 def sample(field: Tensor, grid: Grid, points: Tensor, outside: Literal["zeros", "border"] = "zeros") -> Tensor:
     """Interpolate (batch or 1, channel, *shape) linearly at (batch, n, ndim), giving (batch, channel, n)."""
     gain, offset = _to_unit_cube(grid, points.device, points.dtype)
-    unit = torch.addcmul(offset, points, gain).reshape(len(points), *[1] * (grid.ndim - 1), -1, grid.ndim)
-    field = field.expand(len(points), *field.shape[1:])
-    return functional.grid_sample(field, unit, padding_mode=outside, align_corners=False).flatten(2)
+    unit, count = torch.addcmul(offset, points, gain), points.shape[1]
+    # On the CPU, grid_sample gives each member of a batch one thread, so a lone member is cut into several.
+    is_cut = len(points) == 1 and points.is_cpu and count >= _WORTH_THREADS[grid.ndim]
+    batch = torch.get_num_threads() if is_cut else len(points)
+    if is_cut and count % batch:
+        unit = functional.pad(unit, (0, 0, 0, -count % batch))
+    unit, field = unit.reshape(batch, *[1] * (grid.ndim - 1), -1, grid.ndim), field.expand(batch, *field.shape[1:])
+    values = functional.grid_sample(field, unit, padding_mode=outside, align_corners=False).flatten(2)
+    return values.transpose(0, 1).flatten(1)[None, :, :count] if is_cut else values
 
 
 def with_slopes(field: Tensor, grid: Grid) -> Tensor:

@@ -32,9 +32,14 @@ def _in_pixels(per_patch: Tensor) -> Grid:
 def correlations(observed: Tensor, source: Tensor) -> Tensor:
     """Of each patch under each shift, (y shift, x shift, y, x). `source` is larger by the longest shift all round."""
     height, width = observed.shape
-    shifted = source.unfold(0, height, 1).unfold(1, width, 1)
-    products = torch.stack([functional.avg_pool2d(row * observed, _BLOCK) for row in shifted])
-    return smooth(products, _in_pixels(products), _WINDOW)
+    shifted, end = source.unfold(0, height, 1).unfold(1, width, 1), height // _BLOCK * _BLOCK
+    products = []
+    for row in shifted:
+        strips = row[:, :end:_BLOCK] * observed[:end:_BLOCK]
+        for line in range(1, _BLOCK):
+            strips.addcmul_(row[:, line:end:_BLOCK], observed[line:end:_BLOCK])
+        products.append(functional.avg_pool2d(strips, (1, _BLOCK), divisor_override=_BLOCK**2))
+    return smooth(torch.stack(products), _in_pixels(products[0]), _WINDOW)
 
 
 def agreed_shifts(correlation: Tensor) -> Tensor:

@@ -19,7 +19,6 @@ from stwarp._values.steps import Flow
 
 _LOOK = Look(evenness=0.9, surround=3.0)
 _FINEST = 330  # pixels to the observed unit
-_POINT_BLUR = 0.7  # point spacings
 _REACH = 0.032  # of the observed unit
 _SIGNIFICANT = 4.0  # standard errors of a correlation
 # The share of the patches' best correlation that they have where they lie. On one and the same cut it is over 0.65.
@@ -33,10 +32,6 @@ def _is_wanted(observed: Section, source: Section, options: Options) -> bool:
         options.landmarks or given.a or given.sigma_r or given.resolution
     )
     return is_free and (observed.raster.is_stain or source.raster.is_stain)
-
-
-def _blur(section: Section) -> float:
-    return section.grain if section.raster.is_stain else _POINT_BLUR * section.spacing
 
 
 def _amount(section: Section, sigma: float, reach: float) -> Level:
@@ -60,7 +55,7 @@ def finishing_flow(observed: Section, source: Section, warp: Warp, options: Opti
     if not _is_wanted(observed, source, options):
         return []
     scale = abs(float(warp.matrix[0].det())) ** 0.5
-    sigma = max(1 / _FINEST, _blur(observed), _blur(source) / scale)
+    sigma = max(1 / _FINEST, observed.least_blur, source.least_blur / scale)
     mine, theirs = _amount(observed, sigma, _REACH), _amount(source, scale * sigma, scale * _REACH)
     reach = max(1, round(_REACH / sigma))
     lattice = Lattice(mine.grid.padded(reach), warp.modes)

@@ -30,6 +30,7 @@ _ENTRANTS = 10
 _ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
 _TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, look=Look(evenness=0.1), caution=1.3)
 _COARSEST, _FINEST = 32, 130
+_CLOSE_LIKENESS = 0.35  # a correlation
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
 _LARGEST_RATIO = 6.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
@@ -136,6 +137,16 @@ def _given_pose(moving: Section, fixed: Section, start: Pairs, options: Options)
     return pair, guidance.warp_through(term, pair.observed, "diffeomorphic", options, options.mirror)
 
 
+def _finer_levels(pair: Pair, refined: Refined, pixels: float, options: Options) -> list[float]:
+    """A stain has no sampling noise, so points that closely follow one can be seen finer than against other points."""
+    observed, source = pair.observed, pair.source
+    if observed.raster.is_stain == source.raster.is_stain or options.alone or options.settings.resolution:
+        return []
+    finest = min(_FINEST, 1 / max(observed.least_blur, source.least_blur / pair.scale))
+    is_close = float(refined.match.agreement().correlation) > _CLOSE_LIKENESS
+    return ladder(pixels, finest, options, 1.0)[1:] if is_close else []
+
+
 def _fitted(
     moving: Section, fixed: Section, options: Options, bar: verdict.Bar | None
 ) -> tuple[Pair, Refined, Quality]:
@@ -157,7 +168,11 @@ def _fitted(
     finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
     levels = ladder(coarsest, float(finest), options, unit)
     prior = options.prior(_prior(moving, fixed), unit)
-    return pair, refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks, look=observed.look), quality
+    refined = refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks, look=observed.look)
+    if finer := _finer_levels(pair, refined, levels[-1], options):
+        further = refine(pair, refined.fit.warp, refined.fit.prior, finer, options, landmarks, look=observed.look)
+        refined = replace(further, history=np.concatenate([refined.history, further.history], axis=1))
+    return pair, refined, quality
 
 
 def _transform(pair: Pair, refined: Refined, standing: Quality, options: Options, finish: list[Flow]) -> Transform:

@@ -21,7 +21,7 @@ _FEWEST_PIXELS = 16
 _THRESHOLD = 0.22  # of the usual stain
 _CLOSING = 0.012  # of the tissue's size; narrower gaps are tissue
 _OPENING = 0.04  # of the tissue's size; thinner things that stand alone are frames, streaks and dust
-_SPONGY = 0.6
+_SPONGY = 0.45
 _LEAST_HUE = 0.35  # of the darkness
 _COLOURS = 1
 _TRUST = 0.3
@@ -91,7 +91,7 @@ def _tissue(signal: Tensor, usable: Tensor, grid: Grid) -> Tensor:
     size = float(stained.sum()) ** 0.5
     reach = max(1.5, _CLOSING * size)
     closed = shrink(grow(stained, reach), reach)
-    # Spongy tissue, such as lung, has no solid core, but covers most of a wider neighbourhood.
+    # Spongy tissue, such as lung, has no solid core, but covers much of a wider neighbourhood.
     wide = 3 * _OPENING * size
     is_spongy = disc_sum(closed, wide) > _SPONGY * disc_sum(usable, wide)
     return closed & grow(shrink(closed, _OPENING * size) | is_spongy, 1.5 * _OPENING * size) & usable

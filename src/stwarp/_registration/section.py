@@ -14,6 +14,8 @@ from stwarp._values.steps import Footprint, Linear
 
 _STRAIGHT_LENGTH = 0.45  # of an edge, beyond which it is taken for the side of a field of view
 _CUT_WIDTH = 0.06
+_LEAST_ROUGHNESS = 0.009
+_LEAST_BLUR = 0.7  # point spacings
 _FOOTPRINT_PIXEL = 1 / 96
 
 
@@ -38,6 +40,11 @@ class Section:
     def unit(self) -> float:
         """The frame's unit of length, in the user's units."""
         return float(abs(np.linalg.det(self.to_frame.matrix)) ** -0.5)
+
+    @property
+    def least_blur(self) -> float:
+        """Like `grain`, but beside a section that has no noise of its own."""
+        return self.grain if self.raster.is_stain else _LEAST_BLUR * self.spacing
 
     @property
     def device(self) -> torch.device:
@@ -82,8 +89,12 @@ def straight_edges(raster: Raster, roughness: float) -> Tensor | None:
     normals = torch.stack([angles.cos(), angles.sin()])
     heights = outline @ normals
     tops = heights.amax(dim=0)
-    lengths = (heights > tops - roughness - pixel).sum(dim=0) * pixel
-    straight = lengths > _STRAIGHT_LENGTH
+    # A bump may stand proud of a straight side, so bands a little way in are tried too. Each is two bins wide.
+    width = max(roughness + pixel, _LEAST_ROUGHNESS) / 2
+    last = int(_CUT_WIDTH / 2 / width) + 2
+    bins = ((tops - heights) / width).clamp_(max=last).long()
+    counts = heights.new_zeros(last + 1, len(angles)).scatter_add_(0, bins, torch.ones_like(heights))[:-1]
+    straight = (counts[1:] + counts[:-1]).amax(dim=0) * pixel > _STRAIGHT_LENGTH
     if not straight.any():
         return None
     near = (points @ normals[:, straight] > tops[straight] - _CUT_WIDTH).any(dim=1)
