@@ -83,7 +83,7 @@ def fits():
     for name, times in (("100,000", 1), ("10 million", 100)):
         source, target = (ad.AnnData(obsm={"spatial": multiplied(section(seed), times)[0]}) for seed in (91, 92))
         measure(f"`register`, {name} cells a side", partial(st.register, source, target), 3)
-        measure(f"`tl.align`, {name} cells a side", partial(st.tl.align, source, target), 2)
+        measure(f"`tl.align`, {name} cells a side", partial(st.tl.align, source, target), 3)
         measure(f"`tl.align_atlas`, {name} cells", partial(st.tl.align_atlas, source, ATLAS, um_per_unit=1))
     measure("`tl.align`, 500,000 cells × 5,000 genes a side", partial(st.tl.align, with_genes(91), with_genes(92)))
     measure("`register`, 20 million transcripts a side", partial(st.register, transcripts(91), transcripts(92)))

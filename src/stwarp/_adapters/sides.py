@@ -77,12 +77,22 @@ def one_hot(labels: pd.Series) -> Table:
     return Table(names, read, 1)
 
 
+def _run_of_rows(matrix: Matrix, part: slice) -> Matrix:
+    """A copy of adjacent rows of a CSR matrix. Slicing would go through them value by value."""
+    start, stop, _ = part.indices(matrix.shape[0])
+    ends = matrix.indptr[start : stop + 1]
+    stored, shape = slice(ends[0], ends[-1]), (stop - start, matrix.shape[1])
+    return sparse.csr_matrix((matrix.data[stored], matrix.indices[stored], ends - ends[0]), shape, copy=True)
+
+
 def _matrix_table(matrix: Any, names: ArrayLike, rows: np.ndarray | None, genes: bool = False) -> Table:
     """`matrix` may be dense, sparse, on disk or lazy; only the rows asked for are ever in memory."""
     if sparse.issparse(matrix) and matrix.format not in ("csr", "csc"):
         matrix = matrix.tocsr()
 
     def read(part: slice) -> Matrix:
+        if rows is None and sparse.issparse(matrix) and matrix.format == "csr":
+            return _run_of_rows(matrix, part)
         block = matrix[part if rows is None else rows[part]]
         block = block.compute() if hasattr(block, "compute") else block
         return sparse.csr_matrix(block) if sparse.issparse(block) else np.asarray(block)
@@ -161,8 +171,9 @@ class Side:
 
     @cached_property
     def usable_xy(self) -> np.ndarray:
-        finite = np.isfinite(self.fitted_xy)
-        return self.fitted_xy if finite.all() else self.fitted_xy[finite.all(axis=1)]
+        xy = self.fitted_xy
+        is_finite = np.isfinite([xy.min(initial=0), xy.max(initial=0)]).all()  # without a mask as large as the input
+        return xy if is_finite else xy[np.isfinite(xy).all(axis=1)]
 
     @cached_property
     def is_lattice(self) -> bool:

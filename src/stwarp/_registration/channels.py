@@ -20,8 +20,15 @@ _CHANNELS = 12
 _MOST_COLUMNS = 1000  # the most patterned ones go into the components
 _POINTS_PER_BIN = 4
 _MOST_BINS = 2000
-_VALUES_AT_ONCE = 1 << 24
+_VALUES_AT_ONCE = 1 << 22
 _POOLING = 0.4  # point spacings
+
+
+def _each_stored(function: Callable[[np.ndarray], np.ndarray], matrix: Matrix) -> Matrix:
+    """SciPy's own methods would first sort each row, which takes longer than all the rest."""
+    if not sparse.issparse(matrix):
+        return function(matrix)
+    return sparse.csr_matrix((function(matrix.data), matrix.indices, matrix.indptr), matrix.shape)
 
 
 @dataclass(frozen=True)
@@ -62,9 +69,9 @@ class Measured:
         return bool(values.size and values.min() >= 0 and (values.max() > 30 or (values % 1 == 0).all()))
 
     def values(self, rows: slice) -> Matrix:
-        matrix = self.table.read(rows).astype(np.float32)
+        matrix = _each_stored(lambda stored: stored.astype(np.float32), self.table.read(rows))
         stored = matrix.data if sparse.issparse(matrix) else matrix
-        np.nan_to_num(stored, copy=False, posinf=0, neginf=0)
+        stored[~np.isfinite(stored)] = 0
         if self.table.genes and self._is_raw:
             # The total of a handful of genes is no measure of a cell's depth.
             if matrix.shape[1] >= 20:
@@ -94,14 +101,15 @@ def _survey(data: Measured, most_bins: int) -> tuple[np.ndarray, np.ndarray, np.
     squares, counts = np.zeros(sums.shape[1]), np.zeros(grid.count)
     for rows in data.parts():
         index = np.rint((data.section.to_frame(data.xy[rows]) - grid.origin) / grid.spacing)
-        kept = np.flatnonzero(((index >= 0) & (index < grid.size)).all(axis=1))
-        flat = (index[kept] @ (1, grid.size[0])).astype(int)
+        (column, row), (width, height) = index.T, grid.size
+        kept = np.flatnonzero((column >= 0) & (column < width) & (row >= 0) & (row < height))
+        flat = (column + width * row)[kept].astype(int)
         binning = sparse.csr_matrix((np.ones(len(kept), np.float32), (flat, kept)), (grid.count, len(index)))
         values = data.values(rows)
-        binned = binning @ values
-        sums += binned.toarray() if sparse.issparse(binned) else binned
+        binned = sparse.coo_matrix(binning @ values)
+        sums[binned.row, binned.col] += binned.data
         included = np.asarray(binning.sum(axis=0)).ravel()
-        squares += included @ (values.power(2) if sparse.issparse(values) else values**2)
+        squares += included @ _each_stored(np.square, values)
         counts += np.bincount(flat, minlength=grid.count)
     mean = sums.sum(axis=0, dtype=float) / counts.sum()
     variance = squares / counts.sum() - mean**2
@@ -133,7 +141,7 @@ def local_means(data: Measured, weights: Callable[[slice], np.ndarray]) -> Tenso
 
     def with_count(rows: slice) -> np.ndarray:
         values = weights(rows)
-        return np.c_[np.ones(len(values), np.float32), values]
+        return np.vstack([np.ones(len(values), np.float32), values.T]).T
 
     sums = rasterize(data.xy, section.to_frame, grid, section.device, with_count, data.parts())
     # The wide blur fills gaps between the points, and is too faint to matter elsewhere.

@@ -38,7 +38,8 @@ def _nearest(xy: np.ndarray, middle: np.ndarray, count: int) -> np.ndarray:
     if len(xy) > _SURVEYED:
         # A circle that holds as many points of a sample holds enough of the whole.
         reach = np.linalg.norm(_nearest(xy[:: len(xy) // _SURVEYED + 1], middle, count)[-1] - middle)
-        xy = xy[abs(xy[:, 0] - middle[0]) <= 1.01 * reach]
+        parts = np.array_split(xy, len(xy) // _ROWS_AT_ONCE + 1)
+        xy = np.concatenate([part.compress(abs(part[:, 0] - middle[0]) <= 1.01 * reach, axis=0) for part in parts])
     squares = (xy[:, 0] - middle[0]) ** 2 + (xy[:, 1] - middle[1]) ** 2
     patch = np.argpartition(squares, min(count, len(xy) - 1))[:count]
     return xy[patch[np.argsort(squares[patch])]]

@@ -29,12 +29,12 @@ from stwarp._values.transform import Transform
 _LONGEST_JUMP = 3  # sections that a link may span to pass those that match nothing
 _LINK_STIFFNESS = 1.7  # a link should follow the distortion, and not how the anatomy changes
 _REACH = 6  # sections to each side that a track is followed for
-_WIDTHS = (1.0, 1.6, 2.4, 4.0)  # of the smoothing, in usual gaps between sections
+_WIDTHS = (1.0, 1.6, 2.5)  # of the smoothing, in usual gaps between sections
 _WIDTH_FAVOUR = 0.12  # links' errors add up along a track, which makes wide smoothing look worse than it is
 _TRACKS = 700  # from each section
 _RIDGE = 8.0  # stops a few sections from explaining their own distortions as a slope
 _SURFACE = 0.03  # of a section's size
-_SURFACE_WEIGHT = 3000
+_SURFACE_WEIGHT = 1000
 _BENDING_MODES = 80
 
 

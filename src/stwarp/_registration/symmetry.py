@@ -16,6 +16,7 @@ from stwarp._registration.section import Section, rigid_motion
 from stwarp._values.steps import Linear
 
 _PIXELS = 30
+_MIDLINE_PIXELS = 54
 _ANGLES = 72
 _WHOLE = 0.55  # least symmetry of the usual section of a two-sided organ; one side alone reaches about 0.4
 _USABLE = 0.45
@@ -68,7 +69,8 @@ def midlines(sections: Sequence[Section]) -> list[Axis | None]:
 def _posed_midline(section: Section, axis: Axis, pose: Linear, options: Options) -> np.ndarray:
     """The middle of the section, and the unit normal of its midline, to well under a degree."""
     frame, xy = section.to_frame, section.spread_points()
-    options = replace(options, start=lambda xy: frame.inverse(axis.reflect(frame(xy))), mirror=True)
+    coarse = replace(options.settings, resolution=section.unit / _MIDLINE_PIXELS)
+    options = replace(options, settings=coarse, start=lambda xy: frame.inverse(axis.reflect(frame(xy))), mirror=True)
     here, opposite = pose(xy), pose(link_pair(section, section, options).apply(xy))
     return np.array([(here + opposite).mean(axis=0) / 2, np.linalg.svd(opposite - here, full_matrices=False)[2][0]])
 

@@ -36,7 +36,8 @@ class _Cells:
 
     def outwards(self, rng: np.random.Generator) -> np.ndarray:
         """All cells by their distance from a random one. The first n are a random region of that size."""
-        return np.argsort(np.square(self.xy - self.xy[rng.integers(len(self.xy))]).sum(axis=1), kind="stable")
+        x, y = self.xy[rng.integers(len(self.xy))]
+        return np.argsort((self.xy[:, 0] - x) ** 2 + (self.xy[:, 1] - y) ** 2)
 
     def grown(self, groups: Sequence[np.ndarray], neighbours: int) -> list[np.ndarray]:
         """Each group with the nearest neighbours of each of its cells."""
