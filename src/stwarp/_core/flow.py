@@ -58,8 +58,15 @@ class Modes:
         return torch.tensor(np.pi * self.orders / self.width, dtype=torch.float32, device=self.device)
 
     @cached_property
-    def _heights(self) -> Tensor:
-        return 2 ** ((self.wavenumbers > 0).sum(dim=1).float() / 2)
+    def _factors(self) -> list[tuple[int, Tensor, Tensor]]:
+        """For each axis that the modes vary along: its few wavenumbers, and a matrix that picks each mode's."""
+        factors = []
+        for axis in np.flatnonzero(self.orders.any(axis=0)).tolist():
+            orders = np.arange(self.orders[:, axis].max() + 1)
+            picks = (orders[:, None] == self.orders[:, axis]) * np.where(orders, 2**0.5, 1)[:, None]
+            on_device = self.wavenumbers.new_tensor
+            factors.append((axis, on_device(np.pi * orders / self.width[axis]), on_device(picks)))
+        return factors
 
     @cached_property
     def grid(self) -> Grid:
@@ -73,10 +80,10 @@ class Modes:
 
     def at(self, points: Tensor) -> Tensor:
         """Every mode at (..., n, ndim), as (..., n, count). Beyond the box a mode keeps its value at the edge."""
-        values = self._heights.expand(*points.shape[:-1], -1)
-        for axis in np.flatnonzero(self.orders.any(axis=0)).tolist():
+        values = points.new_ones(()).expand(*points.shape[:-1], self.count)
+        for axis, wavenumbers, picks in self._factors:
             within = (points[..., axis, None] - self.low[axis]).clamp(0, self.width[axis])
-            values = (within * self.wavenumbers[:, axis]).cos() * values
+            values = ((within * wavenumbers).cos() @ picks).mul_(values)
         return values
 
     def velocity(self, coefficients: Tensor) -> Tensor:

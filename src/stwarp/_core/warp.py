@@ -1,6 +1,7 @@
 """The unknowns of a fit, and how points move when they change."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -34,7 +35,7 @@ class Warp:
     def ndim(self) -> int:
         return self.matrix.shape[-1] - 1
 
-    @property
+    @cached_property
     def velocity(self) -> Tensor:
         return self.modes.velocity(self.coefficients)
 

@@ -17,11 +17,11 @@ from stwarp._registration.pair import Pair
 from stwarp._registration.search import Sweep, best_poses, search
 from stwarp._registration.section import Section
 from stwarp._registration.symmetry import Axis
+from stwarp._registration.verdict import is_clear_choice
 from stwarp._registration.volume import Pile
 from stwarp._values.steps import Linear
 
 _OVERHANG = 0.06  # of the atlas's size
-_CLEAR = 3.0  # nats ahead of an unrelated pose
 _ROUND = Round(pixels=30, modes=12, steps=5, keep=1)
 _PRIOR = Prior(scale=0.05, shear=0.06, a=0.25, strain=0.1)
 
@@ -136,5 +136,5 @@ def seat_at(
         pose = Linear(guidance.procrustes(start, end, candidate.mirrored, scale))
         return pose if axis is None or block.midline is None else axis.centred(pose, block.midline)
 
-    is_close = other is not None and best.strength - other.strength < _CLEAR
+    is_close = other is not None and not is_clear_choice(best.strength, other.strength)
     return Seat(z, pose_of(best), best.strength, pose_of(other) if other and is_close else None)
