@@ -37,9 +37,14 @@ def merfish_levels():
     return {z: section[["x", "y"]].to_numpy(float) for z, section in table.groupby("z_um")}
 
 
+@cache
+def nissl_sections():
+    return pd.read_csv(DATA / "nissl_series/sections.csv")
+
+
 def nissl(number):
     """Sections are 20 µm apart, with a few gaps."""
-    row = pd.read_csv(DATA / "nissl_series/sections.csv").iloc[number]
+    row = nissl_sections().iloc[number]
     return st.Image(st.Image.read(DATA / "nissl_series" / row["file"]).array, row["um_per_pixel"])
 
 

@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as some
+from scipy import sparse
 
 import stwarp as st
 from stwarp._adapters import results
@@ -147,3 +148,15 @@ def test_input_past_a_limit_is_refused_before_memory_is_taken(tmp_path):
     """
     done = subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_unsorted_sparse_counts_give_the_dense_result_and_stay_as_they_were(with_genes):
+    source, target = with_genes.source, with_genes.target
+    dense = st.register(source, target).apply(with_genes.xy)
+    backwards = sparse.csr_matrix(source.X[:, ::-1].astype(np.int32))
+    source.X = sparse.csr_matrix(
+        (backwards.data, source.n_vars - 1 - backwards.indices, backwards.indptr), source.shape
+    )
+    before = source.X.data.copy(), source.X.indices.copy()
+    assert error(st.register(source, target).apply(with_genes.xy), dense) < 1
+    np.testing.assert_array_equal((source.X.data, source.X.indices), before)
