@@ -20,7 +20,7 @@ _CHANNELS = 12
 _MOST_COLUMNS = 1000  # the most patterned ones go into the components
 _POINTS_PER_BIN = 4
 _MOST_BINS = 2000
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 24
 _POOLING = 0.4  # point spacings
 
 
@@ -106,8 +106,8 @@ def _survey(data: Measured, most_bins: int) -> tuple[np.ndarray, np.ndarray, np.
         flat = (column + width * row)[kept].astype(int)
         binning = sparse.csr_matrix((np.ones(len(kept), np.float32), (flat, kept)), (grid.count, len(index)))
         values = data.values(rows)
-        binned = sparse.coo_matrix(binning @ values)
-        sums[binned.row, binned.col] += binned.data
+        binned = binning @ values
+        sums += binned.toarray() if sparse.issparse(binned) else binned
         included = np.asarray(binning.sum(axis=0)).ravel()
         squares += included @ _each_stored(np.square, values)
         counts += np.bincount(flat, minlength=grid.count)
