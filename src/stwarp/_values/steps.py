@@ -17,7 +17,7 @@ from stwarp._core.grid import Grid, sample
 ROWS_AT_ONCE = 1 << 16
 
 _ROWS_ON_ONE_THREAD = 1 << 14  # for more, NumPy starts threads that then keep the cores from torch
-_TABLE_SAMPLES = {2: 200, 3: 72}  # along the longest axis, by the number of axes that the velocity varies along
+_PLANE_SAMPLES, _VOLUME_SAMPLES = 200, 72  # along the longest axis of a table of displacements
 _FAR = 1e6  # frames are about 1 across
 
 
@@ -88,7 +88,7 @@ class Flow:
         # A path that starts further out than this never enters the grid, so the edge value holds for it.
         reach = float(velocity.abs().max()) * varies
         low, span = np.array(grid.origin) - reach, np.subtract(grid.end, grid.origin) + 2 * reach
-        samples = _TABLE_SAMPLES[3] if varies.sum() == 3 else max(_TABLE_SAMPLES[2], 3 * max(grid.size))
+        samples = _VOLUME_SAMPLES if varies.sum() == 3 else max(_PLANE_SAMPLES, 3 * max(grid.size))
         size = np.where(varies, np.ceil(samples * span / max(span.max(), 1e-9)) + 1, 1).astype(int)
         spacing = np.where(varies, span / np.maximum(size - 1, 1), grid.spacing)
         table = Grid(tuple(low.tolist()), tuple(spacing.tolist()), tuple(size.tolist()))
@@ -120,7 +120,7 @@ class Footprint:
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         cover = torch.from_numpy(np.pad(self.cover, 1).astype(np.float32) / 255)
-        grid = Grid((-1.0, -1.0), (1.0, 1.0), tuple(cover.shape[::-1]))
+        grid = Grid((0.0, 0.0), (1.0, 1.0), self.cover.shape[::-1]).padded(1)
         rows = points.reshape(-1, 2)
         found = np.empty(len(rows), np.float32)
         for start in range(0, len(rows), ROWS_AT_ONCE):

@@ -18,7 +18,6 @@ from stwarp._adapters.documents import as_cells, format_of, read, read_section, 
 from stwarp._extras import require
 from stwarp._files.cell_tables import read_cells_in_parts, write_cells
 from stwarp._files.polygons import write_features
-from stwarp._jobs.job import aligner_for
 from stwarp.cli._options import atlas_of, options_for, require_outputs
 
 
@@ -152,6 +151,8 @@ def apply(given: Namespace) -> None:
 
 
 def cohort(given: Namespace) -> int:
+    from stwarp._jobs.job import aligner_for
+
     if given.reference and (given.atlas or given.atlas_files):
         raise ValueError("Give either --reference or an atlas.")
     target = given.reference or atlas_of(given)
