@@ -10,9 +10,9 @@ from torch.nn import functional
 from stwarp._core.grid import Grid, smooth
 
 _BLOCK = 4  # between patches
-_WINDOW = 3.5
+_WINDOW = 4.0
 _SHARPNESS = 22.0  # nats for a correlation of 1
-_USUAL_SHIFT = 5.5
+_USUAL_SHIFT = 0.6  # of the longest
 _LEAST_VARIANCE = 1.3
 _BOLDNESS = 8.0  # how much more a patch's word counts, in nats, for a correlation of 1
 _NEIGHBOURHOOD = 4.0
@@ -45,7 +45,8 @@ def correlations(observed: Tensor, source: Tensor) -> Tensor:
 def agreed_shifts(correlation: Tensor) -> Tensor:
     """(2, y, x). Patches that match well and at one shift alone carry their neighbours along, and the rest stay put."""
     steps = torch.arange(len(correlation)).to(correlation)[:, None, None] - len(correlation) // 2
-    score = correlation - (steps.square() + steps.square()[:, None]) / (2 * _SHARPNESS * _USUAL_SHIFT**2)
+    usual = _USUAL_SHIFT * (len(correlation) // 2)
+    score = correlation - (steps.square() + steps.square()[:, None]) / (2 * _SHARPNESS * usual**2)
     best = score.amax(dim=(0, 1))
     odds = score.sub_(best).mul_(_SHARPNESS).clamp_(min=-30).exp_()
     marginals = torch.stack([odds.sum(dim=0), odds.sum(dim=1)])

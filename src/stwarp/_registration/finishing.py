@@ -1,6 +1,7 @@
 """The last, short moves between a stain and another cut of the tissue, in which each vessel and duct has wandered."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import torch
@@ -9,8 +10,7 @@ from torch.nn import functional
 
 from stwarp._core import patches
 from stwarp._core.features import Level, Look, level
-from stwarp._core.grid import sample
-from stwarp._core.lattice import Lattice
+from stwarp._core.grid import Grid, sample
 from stwarp._core.morphology import grow
 from stwarp._core.warp import Warp
 from stwarp._registration.options import Options
@@ -20,6 +20,8 @@ from stwarp._values.steps import Flow
 _LOOK = Look(evenness=0.9, surround=3.0)
 _FINEST = 330  # pixels to the observed unit
 _REACH = 0.032  # of the observed unit
+_SECOND_SIZE, _SECOND_REACH = 0.55, 4  # of the first patches; pixels
+_PIXELS_PER_NODE = 3
 _SIGNIFICANT = 4.0  # standard errors of a correlation
 # The share of the patches' best correlation that they have where they lie. On one and the same cut it is over 0.65.
 _ASTRAY, _IN_PLACE = 0.5, 0.62
@@ -32,6 +34,10 @@ def _is_wanted(observed: Section, source: Section, options: Options) -> bool:
         options.landmarks or given.a or given.sigma_r or given.resolution
     )
     return is_free and (observed.raster.is_stain or source.raster.is_stain)
+
+
+def _scale(warp: Warp) -> float:
+    return abs(float(warp.matrix[0].det())) ** 0.5
 
 
 def _amount(section: Section, sigma: float, reach: float) -> Level:
@@ -50,21 +56,37 @@ def _need(correlation: Tensor, pixels: float) -> float:
     return float(np.interp(here / best, (_ASTRAY, _IN_PLACE), (1, 0)))
 
 
-def finishing_flow(observed: Section, source: Section, warp: Warp, options: Options) -> list[Flow]:
-    """A flow to go before `warp`, or none if that leaves nothing to gain."""
+def _correlations(
+    observed: Section, source: Section, warp: Warp, before: list[Flow], sigma: float, reach: int
+) -> tuple[Tensor, Tensor, Grid]:
+    """`patches.correlations` under the flows `before` and then `warp`; the tissue that both have; and its grid."""
+    scale = _scale(warp)
+    mine, theirs = _amount(observed, sigma, _REACH), _amount(source, scale * sigma, scale * _REACH)
+    pixels = mine.grid.padded(reach)
+    nodes = pixels.resized([n // _PIXELS_PER_NODE + 2 for n in pixels.size])
+    moved = reduce(lambda xy, flow: flow(xy), before, nodes.points().numpy())
+    mapped = warp(warp.matrix.new_tensor(moved)).mT.unflatten(-1, nodes.shape)
+    positions = functional.interpolate(mapped, pixels.shape, mode="bilinear", align_corners=True).flatten(2).mT
+    cover, detail = sample(theirs.channels[None], theirs.grid, positions)[0].unflatten(1, pixels.shape)
+    shared = mine.channels[0] * cover[reach:-reach, reach:-reach]
+    return patches.correlations(mine.channels[1] * shared, detail), shared, mine.grid
+
+
+def _flow(correlation: Tensor, pixels: Grid, share: float) -> Flow:
+    velocity = functional.pad(share * pixels.spacing[0] * patches.agreed_shifts(correlation), (1, 1, 1, 1))
+    return Flow(velocity[None].cpu().numpy(), patches.centres(pixels).padded(1))
+
+
+def finishing_flows(observed: Section, source: Section, warp: Warp, options: Options) -> list[Flow]:
+    """Flows to go before `warp`, or none if that leaves nothing to gain."""
     if not _is_wanted(observed, source, options):
         return []
-    scale = abs(float(warp.matrix[0].det())) ** 0.5
-    sigma = max(1 / _FINEST, observed.least_blur, source.least_blur / scale)
-    mine, theirs = _amount(observed, sigma, _REACH), _amount(source, scale * sigma, scale * _REACH)
-    reach = max(1, round(_REACH / sigma))
-    lattice = Lattice(mine.grid.padded(reach), warp.modes)
-    positions = lattice.to_pixels(warp(lattice.grid.points(observed.device)))
-    cover, detail = sample(theirs.channels[None], theirs.grid, positions)[0].unflatten(1, lattice.pixels.shape)
-    shared = mine.channels[0] * cover[reach:-reach, reach:-reach]
-    correlation = patches.correlations(mine.channels[1] * shared, detail)
+    sigma = max(1 / _FINEST, observed.least_blur, source.least_blur / _scale(warp))
+    correlation, shared, pixels = _correlations(observed, source, warp, [], sigma, max(1, round(_REACH / sigma)))
     need = _need(correlation / shared.mean().clamp(min=1e-6), float(shared.sum())) / max(1.0, options.stiffness)
     if not need > 0:
         return []
-    velocity = functional.pad(need * sigma * patches.agreed_shifts(correlation), (1, 1, 1, 1))
-    return [Flow(velocity[None].cpu().numpy(), patches.centres(mine.grid).padded(1))]
+    first = _flow(correlation, pixels, need)
+    # Smaller patches would be lost among all the first shifts, but can choose among a few.
+    correlation, _, pixels = _correlations(observed, source, warp, [first], _SECOND_SIZE * sigma, _SECOND_REACH)
+    return [_flow(correlation, pixels, need), first]

@@ -13,7 +13,7 @@ from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
 from stwarp._registration.contest import EVEN, Candidate, Round, contest, enter, leader, shortlist
 from stwarp._registration.diagnosis import with_distortion
-from stwarp._registration.finishing import finishing_flow
+from stwarp._registration.finishing import finishing_flows
 from stwarp._registration.options import Options, Pairs
 from stwarp._registration.refine import Refined, ladder, refine, steps_of
 from stwarp._registration.search import Sweep, best_poses, search
@@ -193,5 +193,5 @@ def link_pair(moving: Section, fixed: Section, options: Options) -> Transform:
 def align_pair(moving: Section, fixed: Section, options: Options) -> Transform:
     """The map from the moving section's units to the fixed one's. Raises `AlignmentError` if none convinces."""
     pair, refined, standing = _fitted(moving, fixed, options, None)
-    finish = finishing_flow(pair.observed, pair.source, refined.fit.warp, options)
+    finish = finishing_flows(pair.observed, pair.source, refined.fit.warp, options)
     return with_distortion(_transform(pair, refined, standing, options, finish))
