@@ -27,7 +27,8 @@ from stwarp._values.transform import Transform
 LOOK = Look(evenness=0.25, surround=2.2)  # a stain and a count of cells agree only over short distances
 
 _PRIOR = Prior(scale=0.1, a=0.22, strain=0.07, doubt=0.12)
-_SEARCH_PRIOR = replace(_PRIOR, strain=0.12, depth=0.15)
+# A rough fit that is free to buckle settles between levels.
+_SEARCH_PRIOR = replace(_PRIOR, strain=0.12, depth=0.3)
 _ANGLES = 40
 _ENTRANTS = 48
 _ROUNDS = (Round(36, 16, 5, keep=16, look=Look(evenness=0.6)), Round(58, 32, 5, keep=6, look=Look(evenness=0.6)))
