@@ -110,15 +110,18 @@ def test_the_size_of_a_batch_does_not_change_the_result(atlas, monkeypatch):
     assert error(placed(atlas, "cpu"), usual) < TENTH_OF_A_PIXEL
 
 
-def test_settings_for_training_models_neither_reach_a_fit_nor_are_lost(atlas, monkeypatch):
-    usual, align, seen = pair(atlas, "cpu"), pairing.align_pair, []
-    monkeypatch.setattr(
-        pairing, "align_pair", lambda *a: seen.append(torch.get_float32_matmul_precision()) or align(*a)
-    )
-    torch.set_float32_matmul_precision("high")
+@pytest.mark.parametrize("for_one_backend", [False, True])
+def test_settings_for_training_models_neither_reach_a_fit_nor_are_lost(atlas, monkeypatch, for_one_backend):
+    usual, align, seen, card = pair(atlas, "cpu"), pairing.align_pair, [], torch.backends.cuda.matmul
+    monkeypatch.setattr(pairing, "align_pair", lambda *a: seen.append(card.fp32_precision) or align(*a))
     try:
+        if for_one_backend:
+            card.fp32_precision = "tf32"
+        else:
+            torch.set_float32_matmul_precision("medium")
         with torch.autocast("cpu"):
             np.testing.assert_array_equal(pair(atlas, "cpu"), usual)
-        assert (seen, torch.get_float32_matmul_precision()) == (["highest"], "high")
+        assert (seen, card.fp32_precision) == (["ieee"], "tf32")
+        assert for_one_backend or torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")

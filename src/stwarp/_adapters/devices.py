@@ -36,13 +36,14 @@ def _chosen(device: Device) -> torch.device:
 @contextmanager
 def _full_precision() -> Iterator[None]:
     """Notebooks that train models often allow TensorFloat-32, whose ten bits are too few for a Hessian."""
-    earlier = "highest"
-    with suppress(RuntimeError):  # torch will not answer once a backend's precision has been set on its own
-        earlier = torch.get_float32_matmul_precision()
+    backends = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
     with ExitStack() as undo:
-        if earlier != "highest":
+        if any(backend.fp32_precision not in ("none", "ieee") for backend in backends):
+            for backend in backends:
+                undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+            with suppress(RuntimeError):  # torch will not answer once a backend's precision has been set on its own
+                undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")
-            undo.callback(torch.set_float32_matmul_precision, earlier)
         yield
 
 
