@@ -44,6 +44,14 @@ def test_the_form_of_the_matrix_does_not_matter(with_genes, form, tmp_path):
     )
 
 
+def test_counts_stored_once_for_each_molecule_are_summed(with_genes):
+    source, counts = with_genes.source.copy(), sparse.csr_matrix(with_genes.source.X.astype(int))
+    columns, ends = np.repeat(counts.indices, counts.data), np.r_[0, counts.data.cumsum()][counts.indptr]
+    source.X = sparse.csr_matrix((np.ones(len(columns)), columns, ends), counts.shape)
+    fits = [st.register(adata, with_genes.target) for adata in (source, with_genes.source)]
+    assert error(*(fit.apply(with_genes.xy) for fit in fits)) < 0.05
+
+
 def test_matrices_are_not_changed(with_genes):
     with_genes.source.X = sparse.csr_matrix(with_genes.source.X)
     before = with_genes.source.X.toarray(), with_genes.target.X.copy()

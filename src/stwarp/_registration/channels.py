@@ -70,6 +70,8 @@ class Measured:
 
     def values(self, rows: slice) -> Matrix:
         matrix = _each_stored(lambda stored: stored.astype(np.float32), self.table.read(rows))
+        if sparse.issparse(matrix) and not matrix.has_canonical_format:
+            matrix = matrix + sparse.csr_matrix(matrix.shape, dtype=np.float32)  # sums repeated entries with no sort
         stored = matrix.data if sparse.issparse(matrix) else matrix
         stored[~np.isfinite(stored)] = 0
         if self.table.genes and self._is_raw:
