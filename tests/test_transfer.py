@@ -36,6 +36,19 @@ def test_labels_and_genes_come_from_the_nearest_cell_and_none_from_outside(half)
         st.tl.transfer(half.source, reference, "nothing")
 
 
+def test_many_scattered_cells_each_find_their_own_twin(half):
+    rng = np.random.default_rng(0)
+    adata = cells(np.repeat(half.xy, 70_000 // len(half.xy) + 1, axis=0))
+    adata.obsm["spatial"] = rng.permutation(adata.obsm["spatial"] + rng.normal(0, 10, (adata.n_obs, 2)))
+    st.tl.apply(adata, st.get.transform(half.source))
+    order = rng.permutation(adata.n_obs)
+    reference = cells(adata.obsm["spatial_aligned"][order])
+    reference.obs["row"] = order
+    found = st.tl.transfer(adata, reference, "row", copy=True).obs["reference_row"].to_numpy(float, na_value=np.nan)
+    assert np.isfinite(found).mean() > 0.3
+    np.testing.assert_array_equal(found[np.isfinite(found)], np.flatnonzero(np.isfinite(found)))
+
+
 def test_the_smallest_polygon_wins(half):
     boxes = [shapely.box(2000, 2000, 2500, 2500), shapely.box(1000, 1000, 9000, 3000)]
     adata = st.tl.transfer(half.source, pd.DataFrame({"geometry": boxes, "name": ["small", "large"]}), copy=True)

@@ -10,14 +10,23 @@ from stwarp._values.image import Image
 _CELL_REACH = 3.5  # spacings
 _SPOT_REACH = 0.72  # of the pitch; the corner of a square bin
 _POINTS_AT_ONCE = 1 << 20
+_TILES = 256  # a side; 16-bit numbers are sorted in linear time
 
 
-def _finite_rows(xy: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(np.isfinite(xy).all(axis=1))
+def rows_by_place(xy: np.ndarray) -> np.ndarray:
+    """The rows that have a position, tile by tile. A tree answers scattered points several times more slowly."""
+    rows = np.flatnonzero(np.isfinite(xy).all(axis=1))
+    if len(rows) < _TILES**2:
+        return rows
+    tiles = np.zeros(len(rows), np.uint16)
+    for values in (xy[rows, 0], xy[rows, 1]):
+        low, high = np.quantile(values[:: len(rows) // 1000], [0.005, 0.995])
+        tiles = tiles * _TILES + np.interp(values, [low, high], [0, _TILES - 1]).astype(np.uint16)
+    return rows[np.argsort(tiles, kind="stable")]
 
 
 def nearest_points(xy: np.ndarray, reference: Side, reach: float | None = None) -> np.ndarray:
-    usable, rows, found = _finite_rows(reference.xy), _finite_rows(xy), np.full(len(xy), -1)
+    usable, rows, found = rows_by_place(reference.xy), rows_by_place(xy), np.full(len(xy), -1)
     reach = reach or reference.spacing * (_SPOT_REACH if reference.is_lattice else _CELL_REACH)
     tree = cKDTree(reference.xy[usable], balanced_tree=False)
     found[rows] = np.append(usable, -1)[tree.query(xy[rows], distance_upper_bound=reach, workers=-1)[1]]
@@ -26,7 +35,7 @@ def nearest_points(xy: np.ndarray, reference: Side, reach: float | None = None) 
 
 def smallest_polygons(xy: np.ndarray, geometry: np.ndarray) -> np.ndarray:
     """Of nested polygons, the innermost."""
-    areas, rows, found = shapely.area(geometry), _finite_rows(xy), np.full(len(xy), -1)
+    areas, rows, found = shapely.area(geometry), rows_by_place(xy), np.full(len(xy), -1)
     order = np.flatnonzero(areas > 0)
     order = order[np.argsort(-areas[order], kind="stable")]
     polygons = geometry[order]

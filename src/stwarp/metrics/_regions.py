@@ -7,6 +7,7 @@ from scipy import sparse, stats
 from scipy.spatial import cKDTree
 
 from stwarp._adapters.features import values_of
+from stwarp._adapters.nearby import rows_by_place
 from stwarp._adapters.sides import Side
 from stwarp._adapters.stored import table_of_cells
 from stwarp._adapters.subjects import Subject
@@ -22,22 +23,20 @@ class _Cells:
     """The cells of one section that have a type and a position."""
 
     def __init__(self, table: AnnData, cell_type: str, region: str, spatial_key: str, types: pd.Index) -> None:
-        xy, codes = (
-            Side(table, "the section", spatial_key).xy,
-            types.get_indexer(_labels(table, cell_type).astype(object)),
-        )
-        kept = (codes >= 0) & np.isfinite(xy).all(axis=1)
+        xy = Side(table, "the section", spatial_key).xy
+        codes, placed = _labels(table, cell_type).cat.set_categories(types).cat.codes.to_numpy(), rows_by_place(xy)
+        kept = placed[codes[placed] >= 0]
         self.xy, self.codes, self.types = xy[kept], codes[kept], len(types)
-        regions = _labels(table, region)[kept]
+        regions = _labels(table, region).iloc[kept]
+        self.tree = cKDTree(self.xy, balanced_tree=False)
         self.regions: dict[str, np.ndarray] = regions.groupby(regions.to_numpy(object)).indices
 
     def shares(self, rows: np.ndarray) -> np.ndarray:
         return np.bincount(self.codes[rows], minlength=self.types) / len(rows)
 
-    def outwards(self, rng: np.random.Generator) -> np.ndarray:
-        """All cells by their distance from a random one. The first n are a random region of that size."""
-        x, y = self.xy[rng.integers(len(self.xy))]
-        return np.argsort((self.xy[:, 0] - x) ** 2 + (self.xy[:, 1] - y) ** 2)
+    def outwards(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The `count` cells nearest to a random one, in order. The first n are a random region of that size."""
+        return np.atleast_1d(self.tree.query(self.xy[rng.integers(len(self.xy))], k=count)[1])
 
     def grown(self, groups: Sequence[np.ndarray], neighbours: int) -> list[np.ndarray]:
         """Each group with the nearest neighbours of each of its cells."""
@@ -47,9 +46,9 @@ class _Cells:
         members = sparse.csc_matrix(
             (np.ones(len(owners), bool), (owners, np.concatenate(groups))), (len(groups), len(self.xy))
         )
-        tree, count, reached = cKDTree(self.xy), min(neighbours + 1, len(self.xy)), members.tocsr()
+        count, reached = min(neighbours + 1, len(self.xy)), members.tocsr()
         for start in range(0, len(self.xy), _CELLS_AT_ONCE):
-            near = tree.query(self.xy[start : start + _CELLS_AT_ONCE], k=count, workers=-1)[1]
+            near = self.tree.query(self.xy[start : start + _CELLS_AT_ONCE], k=count, workers=-1)[1]
             ends = count * np.arange(len(near) + 1)
             graph = sparse.csr_matrix((np.ones(near.size, bool), near.ravel(), ends), (len(near), len(self.xy)))
             reached += members[:, start : start + _CELLS_AT_ONCE].tocsr() @ graph
@@ -92,11 +91,11 @@ def replicate_distance(
     def distances(groups: Sequence[tuple[np.ndarray, np.ndarray]]) -> list[float]:
         return [float(np.linalg.norm(one.shares(mine) - other.shares(theirs))) for mine, theirs in groups]
 
-    random = []
-    for _ in range(draws):
-        here, there = one.outwards(rng), other.outwards(rng)
-        random.append(distances([(here[: len(mine)], there[: len(theirs)]) for mine, theirs in pairs]))
     sizes = {"cells": [len(mine) for mine, _ in pairs], "replicate_cells": [len(theirs) for _, theirs in pairs]}
+    largest, random = [max(counts, default=1) for counts in sizes.values()], []
+    for _ in range(draws):
+        here, there = one.outwards(largest[0], rng), other.outwards(largest[1], rng)
+        random.append(distances([(here[: len(mine)], there[: len(theirs)]) for mine, theirs in pairs]))
     found = {"distance": distances(pairs), "random_distance": np.mean(random, axis=0)}
     return pd.DataFrame(sizes | found, index=pd.Index(names, name=region))
 
@@ -121,7 +120,7 @@ def region_entropy(
     """
     table, rng = table_of_cells(adata, None), np.random.default_rng(rng)
     cells = _Cells(table, cell_type, region, spatial_key, _labels(table, cell_type).cat.categories.astype(object))
-    groups = [*cells.regions.values(), *(cells.outwards(rng)[: len(rows)].copy() for rows in cells.regions.values())]
+    groups = [*cells.regions.values(), *(cells.outwards(len(rows), rng) for rows in cells.regions.values())]
     rows = {}
     for count in neighbours:
         grown = cells.grown(groups, count)
