@@ -97,6 +97,20 @@ def test_a_stack_of_files_and_an_atlas(atlas, atlas_files):
     assert np.mean(table["atlas_region"] == table["true_region"]) > 0.75
 
 
+@pytest.mark.parametrize("out", ["o.h5ad", "o.parquet"])
+def test_files_with_unlike_columns_lose_nothing_in_a_stack(atlas, out):
+    ids, rows = 2**60 + np.arange(8000), np.arange(8000)
+    columns = {"id": ids, "cell": rows, "area": rows + 0.5}, {"cell": [f"c{row}" for row in rows], "area": np.nan}
+    for number, xy in enumerate(np.split(stack(atlas, [2600, 2700], n_cells=8000).obsm["spatial"], 2)):
+        pd.DataFrame(xy, columns=["x", "y"]).assign(**columns[number]).to_csv(f"s{number}.csv", index=False)
+    assert run("stack", "s0.csv", "s1.csv", "-o", out) == 0
+    table = ad.read_h5ad(out).obs if out == "o.h5ad" else pd.read_parquet(out)
+    assert table.index.is_unique and table[["id", "area"]][8000:].isna().all(axis=None)
+    assert list(map(int, table["id"][:8000])) == ids.tolist() and table["area"].iloc[1] == 1.5
+    assert table["cell"].iloc[[1, 8001]].tolist() == ["1", "c1"]
+    assert run("stack", "s0.csv", "s1.csv", "s0.csv", "-o", "twice.csv") == 1
+
+
 def test_an_image_in_the_atlas_gives_its_labels(atlas, atlas_files):
     st.Image(brightfield(stain(atlas)), 20, um_per_unit=1).write("he.tif")
     assert run("atlas", "he.tif", *atlas_files, "-o", "labels.tif") == 0

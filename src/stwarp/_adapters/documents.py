@@ -11,7 +11,7 @@ import zarr
 from anndata import AnnData
 
 from stwarp._adapters.carrying import position_names
-from stwarp._adapters.sides import is_spatialdata, positions_in
+from stwarp._adapters.sides import is_spatialdata
 from stwarp._adapters.stored import find_cells
 from stwarp._extras import require
 from stwarp._files.cell_tables import TABLE_SUFFIXES, read_cells, table_suffix, write_cells
@@ -84,22 +84,6 @@ def spots_on_tissue(data: Any) -> str | None:
     return "in_tissue" if "in_tissue" in columns else None
 
 
-def as_cells(data: Any, spatial_key: str = "spatial") -> Any:
-    """A table as an AnnData with its columns in `obs`. Anything else stays as it is."""
-    if not isinstance(data, pd.DataFrame):
-        return data
-    obs = {}
-    for name, column in data.items():
-        if column.dtype.kind not in "biuf" or (column.dtype.kind != "f" and column.isna().any()):
-            column = column.astype(str).astype(object).where(column.notna(), None)
-            column = column.astype("category") if column.isna().any() or not column.is_unique else column
-        obs[str(name).replace("/", "_") or "row"] = column.array if column.dtype == "category" else column.to_numpy()
-    if len(obs) < data.shape[1]:
-        raise ValueError(f"Some of the columns {list(data.columns)} have the same name. Rename them.")
-    index = pd.Index(np.arange(len(data)).astype(str), dtype=object)
-    return AnnData(obs=pd.DataFrame(obs, index), obsm={spatial_key: positions_in(data, "the table")})
-
-
 def _flat(data: Any, key: str | None, table_key: str | None, with_names: bool) -> pd.DataFrame:
     stored = find_cells(data, key, table_key)
     table, key = stored.table, stored.key
@@ -108,6 +92,7 @@ def _flat(data: Any, key: str | None, table_key: str | None, with_names: bool) -
     flat = table.obs.assign(**dict(zip(names, positions.T, strict=True)))
     if with_names and flat.index.name not in flat:
         return flat.rename_axis(flat.index.name or "obs_names").reset_index()
+    flat.index = pd.RangeIndex(len(flat))  # or Arrow, in probing a column, would hash every name
     return flat
 
 

@@ -15,7 +15,8 @@ from dask.base import tokenize
 
 from stwarp import get, tl
 from stwarp._adapters import documents
-from stwarp._adapters.documents import as_cells, format_of, read_section, spots_on_tissue, stem_of
+from stwarp._adapters.cells import as_cells
+from stwarp._adapters.documents import format_of, read_section, spots_on_tissue, stem_of
 from stwarp._adapters.sides import Side, is_spatialdata
 from stwarp._atlas.atlas import Atlas
 from stwarp._errors import AlignmentError, message_of

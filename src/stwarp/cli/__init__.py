@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.basicConfig(format="%(message)s")
     try:
         # Imported only now, so that --help does not wait for torch.
-        return getattr(import_module("stwarp.cli._commands"), given.command)(given) or 0
+        return import_module("stwarp.cli._commands").run(given)
     except KeyboardInterrupt:
         print("stwarp: interrupted.", file=sys.stderr)
         return INTERRUPTED

@@ -14,11 +14,19 @@ import pandas as pd
 import stwarp as st
 from stwarp._adapters import documents
 from stwarp._adapters.carrying import carried_features
-from stwarp._adapters.documents import as_cells, format_of, read, read_section, spots_on_tissue, stem_of
+from stwarp._adapters.cells import as_cells, joined_cells
+from stwarp._adapters.documents import format_of, read, read_section, spots_on_tissue, stem_of
 from stwarp._extras import require
 from stwarp._files.cell_tables import read_cells_in_parts, write_cells
 from stwarp._files.polygons import write_features
 from stwarp.cli._options import atlas_of, options_for, require_outputs
+
+
+def run(given: Namespace) -> int:
+    """The exit code of the command that is named."""
+    # AnnData's check for repeated names takes a second for a million cells, and only warns.
+    with anndata.settings.override(check_uniqueness=False):
+        return globals()[given.command](given) or 0
 
 
 def _say(text: str) -> None:
@@ -72,9 +80,11 @@ def _several(given: Namespace, on_cells: Callable[..., Any], on_images: Callable
     """The files are sections, or one file holds them all."""
     paths, names = given.sections, [stem_of(path) for path in given.sections]
     names = names if len(set(names)) == len(names) else [str(path) for path in paths]
+    if len(set(names)) < len(names):
+        raise ValueError(f"{max(names, key=names.count)} is listed more than once.")
     if given.z and len(given.z) != len(paths):
         raise ValueError(f"--z needs one depth for each of the {len(paths)} files.")
-    sections = [as_cells(read_section(path), given.spatial_key or "spatial") for path in paths]
+    sections = [read_section(path) for path in paths]
     if all(isinstance(section, st.Image) for section in sections):
         if format_of(given.out) != "fit" and not (atlas and len(paths) == 1):
             raise ValueError("Write the fits of several images to an .npz file, and then use `stwarp apply`.")
@@ -82,12 +92,13 @@ def _several(given: Namespace, on_cells: Callable[..., Any], on_images: Callable
         named = dict(zip(names, fits, strict=True))
         _finish(given, named, lambda: atlas[0].annotate(fits[0], sections[0]).write(given.out))
         return
-    data, options = sections[0], options_for(on_cells, given)
-    if len(paths) > 1:
-        if given.library_key or not all(isinstance(section, anndata.AnnData) for section in sections):
-            raise ValueError("Several files must all be images, or all be cells, with one section in each.")
-        label = next(name for n in count() if all((name := "section" + "_" * n) not in s.obs for s in sections))
-        data = anndata.concat(sections, label=label, keys=names, index_unique="-", join="outer", merge="same")
+    options, spatial_key = options_for(on_cells, given), given.spatial_key or "spatial"
+    if len(paths) == 1:
+        data = as_cells(sections[0], spatial_key)
+    elif given.library_key or not all(isinstance(section, anndata.AnnData | pd.DataFrame) for section in sections):
+        raise ValueError("Several files must all be images, or all be cells, with one section in each.")
+    else:
+        data, label = joined_cells(dict(zip(names, sections, strict=True)), spatial_key)
         options |= {"library_key": label} | ({"z_key": dict(zip(names, given.z, strict=True))} if given.z else {})
     on_cells(data, *atlas, mask=spots_on_tissue(data), **options)
     _finish_cells(given, data, paths[0], "atlas" if atlas else "spatial_aligned")

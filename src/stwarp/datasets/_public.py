@@ -6,7 +6,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from stwarp._adapters.documents import as_cells
+from stwarp._adapters.cells import as_cells
 from stwarp._files.cell_tables import read_cells
 from stwarp._values.image import Image
 from stwarp.datasets._fetch import fetch
