@@ -6,6 +6,9 @@ import re
 import time
 from pathlib import Path
 
+import numpy as np
+from matplotlib import pyplot
+
 
 def _gigabytes(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
@@ -23,3 +26,11 @@ def measure(name, job, repeats=1):
         seconds.append(time.perf_counter() - began)
     print(f"| {name} | {min(seconds):.3g} | {_gigabytes('VmHWM') - before:.2f} |", flush=True)
     return min(seconds)
+
+
+def drawn(plot, *arguments, **options):
+    def job():
+        np.ravel(plot(*arguments, **options))[0].figure.canvas.draw()
+        pyplot.close("all")
+
+    return job
