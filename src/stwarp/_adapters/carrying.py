@@ -71,7 +71,9 @@ class Carrier:
 def carried_geometry(geometry: np.ndarray, transform: Transform) -> np.ndarray:
     """Long edges are divided, so that they can bend. Polygons come out valid."""
     if not transform.is_linear:
-        geometry = shapely.segmentize(geometry, transform._size / 200)
+        geometry, longest = geometry.copy(), transform._size / 200
+        is_long = shapely.length(geometry) > longest
+        geometry[is_long] = shapely.segmentize(geometry[is_long], longest)
     moved = shapely.transform(geometry, transform.apply)
     broken = ~shapely.is_valid(moved) & ~shapely.is_missing(moved)
     moved[broken] = shapely.make_valid(moved[broken], method="structure", keep_collapsed=False)

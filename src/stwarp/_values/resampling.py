@@ -21,8 +21,9 @@ Fill = float | tuple[float, ...]
 _CHUNK = 2048  # pixels a side, of a lazy result
 _TILE = 512
 _MOST_READ = 1 << 26  # values of the source for one tile
-_STRIDES = (32, 8, 1)  # pixels between the points at which the map is worked out
+_STRIDES = (32, 8, 4, 2, 1)  # pixels between the points at which the map is worked out
 _TOLERANCE = 0.01  # source pixels, for the interpolation between those points
+_READING_TOLERANCE = 2.0  # the same, where they only say which part of the source to read
 
 
 def blank(
@@ -79,12 +80,12 @@ class _Redrawing:
         self.from_canvas, self.to_source = canvas._from_pixels, image._from_pixels.inverse
         self.fill = np.asarray(fill).astype(self.source.dtype)
 
-    def _lattice(self, rows: range, columns: range) -> tuple[np.ndarray, int]:
+    def _lattice(self, rows: range, columns: range, tolerance: float) -> tuple[np.ndarray, int]:
         """Source pixels (row, column, 2) at every so many pixels of the canvas, and that stride."""
         for stride in _STRIDES:
             x, y = (part.start + stride * np.arange(max(len(part) // stride + 2, 3)) for part in (columns, rows))
             at = self.to_source(self.backward(self.from_canvas(np.stack(np.meshgrid(x, y), axis=-1))))
-            if max(abs(np.diff(at, 2, axis=axis)).max() for axis in (0, 1)) < 8 * _TOLERANCE:
+            if stride == 1 or max(abs(np.diff(at, 2, axis=axis)).max() for axis in (0, 1)) < 8 * tolerance:
                 break
         return at, stride
 
@@ -92,10 +93,10 @@ class _Redrawing:
         """Fill `result` from `source`, which is the part of the image that starts at the pixel `offset`."""
         is_small, is_loaded = max(len(rows), len(columns)) <= _TILE, isinstance(source, np.ndarray)
         if is_small or not is_loaded:
-            at, stride = self._lattice(rows, columns)
-            at, size = at - offset, source.shape[1::-1]
-            low = (np.floor(at.min(axis=(0, 1))) - 1).clip(0, size).astype(int)
-            high = (np.ceil(at.max(axis=(0, 1))) + 2).clip(0, size).astype(int)
+            at, stride = self._lattice(rows, columns, _TOLERANCE if is_small else _READING_TOLERANCE)
+            at, size, margin = at - offset, source.shape[1::-1], 1 if is_small else 8 * _READING_TOLERANCE
+            low = (np.floor(at.min(axis=(0, 1))) - margin).clip(0, size).astype(int)
+            high = (np.ceil(at.max(axis=(0, 1))) + margin + 1).clip(0, size).astype(int)
             if (high <= low).any():
                 result[:] = self.fill
                 return
