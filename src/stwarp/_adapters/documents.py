@@ -116,8 +116,8 @@ def write_fits(path: PathName, fits: Mapping[str, Transform]) -> None:
 
 def read_fits(path: PathName) -> dict[str, Transform]:
     entry = record.load(path)
-    names = record.library_ids(entry) or ["section"]
-    return {name: Transform(*record.decode(entry, index, str(path))) for index, name in enumerate(names)}
+    names, fit_at = record.library_ids(entry) or ["section"], record.Reader(entry, str(path))
+    return {name: Transform(*fit_at(index)) for index, name in enumerate(names)}
 
 
 def require_new(outputs: Iterable[Path], inputs: Iterable[Path], overwrite: bool) -> None:

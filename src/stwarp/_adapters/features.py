@@ -114,7 +114,8 @@ def values_of(side: Side, name: str) -> pd.Series:
         gene = chosen_genes(side, [name])
     except KeyError:
         raise KeyError(f"There is no column or gene {name!r} in {side.name}, which has {list(side.columns)}.") from None
-    return pd.Series(np.asarray(gene.read(slice(None)).sum(axis=1), float).ravel())
+    parts = gene.parts(len(side.columns if side.rows is None else side.rows))
+    return pd.Series(np.concatenate([np.asarray(gene.read(rows).sum(axis=1), float).ravel() for rows in parts]))
 
 
 def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: torch.device) -> Prepared:

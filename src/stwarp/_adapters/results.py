@@ -75,10 +75,8 @@ class Outcome:
         first = self.fits[0].side
         parts = {fit.side.library_id: fit.transform._parts for fit in self.fits}
         if earlier is not None and earlier.get("library_key") == first.library_key:
-            names = enumerate(record.library_ids(earlier) or ())
-            parts = {
-                name: record.decode(earlier, i, "The earlier fit") for i, name in names if name not in parts
-            } | parts
+            names, fit_at = enumerate(record.library_ids(earlier) or ()), record.Reader(earlier, "The earlier fit")
+            parts = {name: fit_at(index) for index, name in names if name not in parts} | parts
         entry = record.encode(list(parts.values()), None if first.library_id is None else list(map(str, parts)))
         notes: dict[str, Any] = {
             "spatial_key": "" if first.element else first.spatial_key,

@@ -1,6 +1,7 @@
 """Whatever a user passes as a section, seen in one way: positions, an image, and columns to compare."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -9,12 +10,12 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.spatial import cKDTree
 
+from stwarp._adapters.matrices import Values, one_hot
 from stwarp._files.cell_tables import POSITION_COLUMNS
 from stwarp._files.tables import find_columns
-from stwarp._registration.channels import Matrix, Table
+from stwarp._registration.channels import Table
 from stwarp._registration.points import is_lattice
 from stwarp._values.image import Image
 from stwarp._values.record import is_record
@@ -63,49 +64,12 @@ def positions_in(table: Any, name: str) -> np.ndarray:
     return xy[:, :2]
 
 
-def one_hot(labels: pd.Series) -> Table:
-    labels = labels.astype("category")
-    codes, names = labels.cat.codes.to_numpy(), labels.cat.categories.to_numpy(str)
-
-    def read(rows: slice) -> Matrix:
-        known = codes[rows] >= 0
-        starts = np.r_[0, np.cumsum(known)]
-        return sparse.csr_matrix(
-            (np.ones(starts[-1], np.float32), codes[rows][known], starts), (len(known), len(names))
-        )
-
-    return Table(names, read, 1)
-
-
-def _run_of_rows(matrix: Matrix, part: slice) -> Matrix:
-    """A copy of adjacent rows of a CSR matrix. Slicing would go through them value by value."""
-    start, stop, _ = part.indices(matrix.shape[0])
-    ends = matrix.indptr[start : stop + 1]
-    stored, shape = slice(ends[0], ends[-1]), (stop - start, matrix.shape[1])
-    return sparse.csr_matrix((matrix.data[stored], matrix.indices[stored], ends - ends[0]), shape, copy=True)
-
-
-def _matrix_table(matrix: Any, names: ArrayLike, rows: np.ndarray | None, genes: bool = False) -> Table:
-    """`matrix` may be dense, sparse, on disk or lazy; only the rows asked for are ever in memory."""
-    if sparse.issparse(matrix) and matrix.format not in ("csr", "csc"):
-        matrix = matrix.tocsr()
-
-    def read(part: slice) -> Matrix:
-        if rows is None and sparse.issparse(matrix) and matrix.format == "csr":
-            return _run_of_rows(matrix, part)
-        block = matrix[part if rows is None else rows[part]]
-        block = block.compute() if hasattr(block, "compute") else block
-        return sparse.csr_matrix(block) if sparse.issparse(block) else np.asarray(block)
-
-    size = matrix.nnz / max(matrix.shape[0], 1) if sparse.issparse(matrix) else matrix.shape[1]
-    return Table(np.asarray(names, str), read, size, genes)
-
-
 @dataclass(frozen=True, eq=False)
 class Side:
     """One section of `data`: all of it, or its `rows`. `name` is how messages call it.
 
-    `covered` marks the pixels of an image that are not mere padding. `made` keeps what has been built from the side.
+    `covered` marks the pixels of an image that are not mere padding. `made` keeps what has been built from the side,
+    and `fetched` what has been taken from `data`, for all the sides that are split from one.
     """
 
     data: Data
@@ -119,6 +83,7 @@ class Side:
     library_key: str | None = None
     element: Element | None = None
     covered: np.ndarray | None = None
+    fetched: dict[Any, Any] = field(default_factory=dict)
     made: dict[Any, Any] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -129,6 +94,16 @@ class Side:
         if isinstance(self.data, AnnData):
             return self.data.obs
         return self.data if isinstance(self.data, pd.DataFrame) else pd.DataFrame()
+
+    def _once(self, key: object, fetch: Callable[[], Any]) -> Any:
+        """A view of an AnnData copies all its rows each time that a matrix is asked for."""
+        if key not in self.fetched:
+            self.fetched[key] = fetch()
+        return self.fetched[key]
+
+    def _obsm(self, key: str) -> Any:
+        data: AnnData = self.data
+        return self._once(("obsm", key), lambda: data.obsm[key])
 
     def of_section(self, values: Any) -> Any:
         return values if self.rows is None else getattr(values, "iloc", values)[self.rows]
@@ -145,7 +120,7 @@ class Side:
                 f"There is no obsm[{self.spatial_key!r}] in {self.name}, which has {list(self.data.obsm)}. "
                 "Name its positions with `spatial_key`."
             )
-        return positions_in(self.of_section(self.data.obsm[self.spatial_key]), self.name)
+        return positions_in(self.of_section(self._obsm(self.spatial_key)), self.name)
 
     @cached_property
     def kept(self) -> np.ndarray | None:
@@ -158,11 +133,11 @@ class Side:
             raise KeyError(f"There is no column {self.mask!r} in {self.name} to use as a mask.")
         mask = np.asarray(self.columns[self.mask] if isinstance(self.mask, str) else self.mask)
         shape = self.data.array.shape[:2] if isinstance(self.data, Image) else (len(self.data),)
-        if mask.shape != shape or (mask.dtype != bool and not np.isin(mask, (0, 1)).all()):
+        if mask.shape != shape or (mask.dtype != bool and not np.isin(self.of_section(mask), (0, 1)).all()):
             raise ValueError(
                 f"The mask of {self.name} must be true or false with shape {shape}, not {mask.dtype} {mask.shape}."
             )
-        return self.of_section(mask.astype(bool, copy=False))
+        return self.of_section(mask).astype(bool, copy=False)
 
     @cached_property
     def fitted_xy(self) -> np.ndarray:
@@ -249,8 +224,9 @@ class Side:
             raise KeyError(f"There is no layer {self.layer!r} in {self.name}, which has {list(self.data.layers)}.")
         if not self.data.n_vars or (self.data.isbacked and self.layer is None and "X" not in self.data.file):
             return None
-        matrix = self.data.X if self.layer is None else self.data.layers[self.layer]
-        return None if matrix is None else _matrix_table(matrix, self.data.var_names, self.rows, genes=True)
+        data, layer = self.data, self.layer
+        values = self._once(("genes", layer), lambda: Values(data.X if layer is None else data.layers[layer]))
+        return None if values.matrix is None else values.table(data.var_names, self.rows, genes=True)
 
     def table(self, key: str) -> Table | None:
         """A column of labels or numbers, or an embedding."""
@@ -261,12 +237,12 @@ class Side:
             values = column.to_numpy(float, na_value=np.nan)
             finite = np.isfinite(values)
             centred = np.where(finite, values - (values[finite].mean() if finite.any() else 0), 0)
-            return _matrix_table(centred[:, None], [key], None)
+            return Values(centred[:, None]).table([key])
         if isinstance(self.data, AnnData) and key in self.data.obsm:
-            matrix = self.data.obsm[key]
+            matrix = self._obsm(key)
             if isinstance(matrix, pd.DataFrame):
-                return _matrix_table(matrix.to_numpy(float), matrix.columns, self.rows)
-            return _matrix_table(matrix, np.arange(matrix.shape[1]), self.rows)
+                return Values(self.of_section(matrix).to_numpy(float)).table(matrix.columns)
+            return self._once(("values", key), lambda: Values(matrix)).table(np.arange(matrix.shape[1]), self.rows)
         return None
 
     def split(self, library_key: str) -> list["Side"]:

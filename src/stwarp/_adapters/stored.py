@@ -30,6 +30,10 @@ class Stored:
         return self.entry.get(name, default)
 
     @cached_property
+    def _read(self) -> record.Reader:
+        return record.Reader(self.entry, f"uns[{self.key!r}]")
+
+    @cached_property
     def _rows(self) -> dict[str, np.ndarray] | None:
         column = self.table.obs.get(self.note("library_key", ""))
         return None if column is None else {str(k): v for k, v in column.groupby(column, observed=True).indices.items()}
@@ -61,7 +65,7 @@ class Stored:
 
     def transform(self, library_id: object = None, check: bool = True) -> Transform:
         name = self.named(library_id)
-        transform = Transform(*record.decode(self.entry, record.index_of(self.entry, name), f"uns[{self.key!r}]"))
+        transform = Transform(*self._read(record.index_of(self.entry, name)))
         if check and self.key in self.table.obsm and self.note("spatial_key") in self.table.obsm:
             self._require_own_cells(transform, self.rows(name))
         return transform

@@ -43,6 +43,11 @@ class Table:
     row_size: float
     genes: bool = False
 
+    def parts(self, rows: int) -> Iterator[slice]:
+        """Slices of so many rows that are small enough to read at once."""
+        step = max(1, int(_VALUES_AT_ONCE / max(self.row_size, 32)))
+        return (slice(start, start + step) for start in range(0, max(rows, 1), step))
+
     def only(self, columns: np.ndarray) -> "Table":
         if np.array_equal(columns, np.arange(len(self.names))):
             return self
@@ -56,10 +61,6 @@ class Measured:
     section: Section
     xy: np.ndarray
     table: Table
-
-    def parts(self) -> Iterator[slice]:
-        step = int(_VALUES_AT_ONCE / max(self.table.row_size, 32))
-        return (slice(start, start + step) for start in range(0, len(self.xy), step))
 
     @cached_property
     def _is_raw(self) -> bool:
@@ -101,7 +102,7 @@ def _survey(data: Measured, most_bins: int) -> tuple[np.ndarray, np.ndarray, np.
     grid = Grid.covering(box.origin, box.end, bins**-0.5)
     sums = np.zeros((grid.count, len(data.table.names)), np.float32)
     squares, counts = np.zeros(sums.shape[1]), np.zeros(grid.count)
-    for rows in data.parts():
+    for rows in data.table.parts(len(data.xy)):
         index = np.rint((data.section.to_frame(data.xy[rows]) - grid.origin) / grid.spacing)
         (column, row), (width, height) = index.T, grid.size
         kept = np.flatnonzero((column >= 0) & (column < width) & (row >= 0) & (row < height))
@@ -145,7 +146,7 @@ def local_means(data: Measured, weights: Callable[[slice], np.ndarray]) -> Tenso
         values = weights(rows)
         return np.vstack([np.ones(len(values), np.float32), values.T]).T
 
-    sums = rasterize(data.xy, section.to_frame, grid, section.device, with_count, data.parts())
+    sums = rasterize(data.xy, section.to_frame, grid, section.device, with_count, data.table.parts(len(data.xy)))
     # The wide blur fills gaps between the points, and is too faint to matter elsewhere.
     near = smooth(sums, grid, _POOLING * section.spacing) + 0.02 * smooth(sums, grid, 3 * section.spacing)
     return near[1:] / (near[:1] + 1e-12) * section.raster.tissue

@@ -8,6 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,25 +103,32 @@ def index_of(record: Record, library_id: object) -> int:
     return names.index(str(library_id))
 
 
-def decode(record: Record, index: int, where: str) -> Parts:
-    damaged = f"{where} does not hold a whole stwarp transform: {{}}. {CONCAT_ADVICE}"
-    try:
-        if int(record["format"]) > FORMAT:
-            raise ValueError(
-                f"{where} is in format {record['format']}, which a newer stwarp wrote. Upgrade to read it."
-            )
-        fit = record["fits"][str(index)]
-        if int(fit["checksum"]) != _checksum(fit, record["steps"]):
-            raise ValueError(damaged.format("parts of it have been changed or dropped"))
-    except (KeyError, TypeError) as error:
-        raise ValueError(damaged.format(f"{error} is missing")) from error
-    steps = tuple(_decode_step(record["steps"][str(number)]) for number in fit["steps"])
-    quality = Quality(**{name: _tupled(value) for name, value in json.loads(str(fit["quality"])).items()})
-    source, target, trace = (
-        kind(**{key: np.array(value)[()] for key, value in fit[name].items()}) if name in fit else None
-        for name, kind in _OPTIONAL.items()
-    )
-    return Parts(steps, quality, source, target, trace)
+class Reader:
+    """Decodes the fits of a record, which messages call `where`. A step that they share is decoded once."""
+
+    def __init__(self, record: Record, where: str) -> None:
+        self.record, self.where = record, where
+        self._step = cache(lambda number: _decode_step(record["steps"][str(number)]))
+
+    def __call__(self, index: int) -> Parts:
+        record, where = self.record, self.where
+        damaged = f"{where} does not hold a whole stwarp transform: {{}}. {CONCAT_ADVICE}"
+        try:
+            if int(record["format"]) > FORMAT:
+                raise ValueError(
+                    f"{where} is in format {record['format']}, which a newer stwarp wrote. Upgrade to read it."
+                )
+            fit = record["fits"][str(index)]
+            if int(fit["checksum"]) != _checksum(fit, record["steps"]):
+                raise ValueError(damaged.format("parts of it have been changed or dropped"))
+        except (KeyError, TypeError) as error:
+            raise ValueError(damaged.format(f"{error} is missing")) from error
+        quality = Quality(**{name: _tupled(value) for name, value in json.loads(str(fit["quality"])).items()})
+        source, target, trace = (
+            kind(**{key: np.array(value)[()] for key, value in fit[name].items()}) if name in fit else None
+            for name, kind in _OPTIONAL.items()
+        )
+        return Parts(tuple(map(self._step, fit["steps"])), quality, source, target, trace)
 
 
 def _flattened(record: Record, prefix: str = "") -> Iterator[tuple[str, Any]]:

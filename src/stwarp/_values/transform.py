@@ -234,7 +234,7 @@ class Transform:
     def load(cls, path: PathName, library_id: str | None = None) -> "Transform":
         """Read a file that :meth:`save` or the command line wrote. Name the section if it holds several."""
         entry = record.load(path)
-        return cls(*record.decode(entry, record.index_of(entry, library_id), str(path)))
+        return cls(*record.Reader(entry, str(path))(record.index_of(entry, library_id)))
 
     @property
     def _parts(self) -> record.Parts:

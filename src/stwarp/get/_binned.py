@@ -12,23 +12,25 @@ from stwarp._values.settings import require_positive
 
 _VISIUM_SPOT_UM = 55.0
 _CELLS_PER_PIXEL = 30
-_ROWS_AT_ONCE = 1 << 17
 
 
 def _genes(side: Side) -> Table:
     return side.genes or Table(np.zeros(0, str), lambda rows: np.zeros((len(side.xy[rows]), 0)), 0)
 
 
+def _binning(bins: np.ndarray, count: int) -> sparse.csr_matrix:
+    """The matrix that sums rows by their bin. Those whose bin is -1 are left out."""
+    kept = np.flatnonzero(bins >= 0)
+    return sparse.csr_matrix((np.ones(len(kept), np.float32), (bins[kept], kept)), (count, len(bins)))
+
+
 def _summed(genes: Table, bins: np.ndarray, count: int) -> sparse.csr_matrix:
-    """Rows whose bin is -1 are left out."""
-    parts = []
-    for start in range(0, len(bins), _ROWS_AT_ONCE):
-        own = bins[start : start + _ROWS_AT_ONCE]
-        kept = np.flatnonzero(own >= 0)
-        binning = sparse.csr_matrix((np.ones(len(kept), np.float32), (own[kept], kept)), (count, len(own)))
-        parts.append(binning @ sparse.csr_matrix(genes.read(slice(start, start + _ROWS_AT_ONCE))))
-        parts = [sum(parts[1:], parts[0])] if len(parts) > 8 else parts
-    return sum(parts, sparse.csr_matrix((count, len(genes.names)), dtype=np.float32))
+    reached, sums = [], []
+    for rows in genes.parts(len(bins)):
+        codes, present = pd.factorize(bins[rows])
+        reached.append(present)
+        sums.append(_binning(codes, len(present)) @ sparse.csr_matrix(genes.read(rows)))
+    return _binning(np.concatenate(reached), count) @ sparse.vstack(sums, format="csr")
 
 
 def _in_both(stored: Stored, xy: np.ndarray) -> np.ndarray:

@@ -48,13 +48,24 @@ def _drove_fit(stored: Stored, names: Sequence[str]) -> np.ndarray:
     return np.array([is_unknown or name.upper() in used for name in names])
 
 
-def _moran(values: np.ndarray, graph: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+def _products(one: sparse.csc_matrix, other: sparse.csc_matrix) -> np.ndarray:
+    """Of each column with its counterpart."""
+    return np.asarray(one.multiply(other).sum(axis=0)).ravel()
+
+
+def _shares(counts: sparse.csc_matrix, totals: np.ndarray) -> sparse.csc_matrix:
+    return sparse.csc_matrix((counts.data / totals[counts.indices], counts.indices, counts.indptr), counts.shape)
+
+
+def _moran(values: sparse.csc_matrix, graph: sparse.csc_matrix) -> tuple[np.ndarray, np.ndarray]:
     """Moran's I of each column over a symmetric graph, and its one-sided p-value under normality."""
-    count, total, centred = len(values), graph.sum(), values - values.mean(axis=0)
-    index = (
-        count / total * (centred * (graph @ centred)).sum(axis=0) / np.maximum(np.square(centred).sum(axis=0), 1e-30)
-    )
-    pairs, degrees = 2 * graph.power(2).sum(), 4 * np.square(np.asarray(graph.sum(axis=1))).sum()
+    count, total, links = graph.shape[0], graph.sum(), np.asarray(graph.sum(axis=1)).ravel()
+    # The means are taken out of the sums, so that the values stay sparse.
+    mean, squares = np.ones(count) @ values / count, _products(values, values)
+    agreement = _products(values, graph @ values) - 2 * mean * (links @ values) + mean**2 * total
+    spread = squares - count * mean**2
+    index = count / total * agreement / np.where(spread > 1e-9 * squares, spread, np.inf)
+    pairs, degrees = 2 * graph.power(2).sum(), 4 * np.square(links).sum()
     variance = (count**2 * pairs - count * degrees + 3 * total**2) / ((count**2 - 1) * total**2) - (count - 1) ** -2
     return index, stats.norm.sf((index + 1 / (count - 1)) / np.sqrt(variance))
 
@@ -121,19 +132,19 @@ def gene_similarity(
             "`features`, or name `genes` all the same."
         )
     counts, xy = _matched(adata, reference, fixed, shared, size, key=key, layer=layer, table_key=table_key)
-    totals = [np.maximum(np.asarray(matrix.sum(axis=1), float), 1e-12) for matrix in counts]
+    totals = [np.maximum(np.asarray(matrix.sum(axis=1), float).ravel(), 1e-12) for matrix in counts]
     neighbours = cKDTree(xy).query(xy, k=_NEIGHBOURS + 1)[1][:, 1:]
     graph = sparse.csr_matrix(
         (np.ones(neighbours.size), neighbours.ravel(), _NEIGHBOURS * np.arange(len(xy) + 1)), (len(xy),) * 2
     )
-    parts = []
+    graph, parts = (graph + graph.T).tocsc(), []
     for start in range(0, len(chosen), _GENES_AT_ONCE):
-        mine, theirs = (matrix[:, chosen[start : start + _GENES_AT_ONCE]].toarray().astype(float) for matrix in counts)
-        pattern = _moran(theirs / totals[1], graph + graph.T)
+        mine, theirs = (matrix[:, chosen[start : start + _GENES_AT_ONCE]].astype(float) for matrix in counts)
+        pattern = _moran(_shares(theirs, totals[1]), graph)
         if fixed.is_lattice and size is None:
-            mine, theirs = mine / totals[0], theirs / totals[1]
-        lengths = np.linalg.norm(mine, axis=0) * np.linalg.norm(theirs, axis=0)
-        parts.append([(mine * theirs).sum(axis=0) / np.where(lengths > 0, lengths, np.nan), *pattern])
+            mine, theirs = _shares(mine, totals[0]), _shares(theirs, totals[1])
+        lengths = np.sqrt(_products(mine, mine) * _products(theirs, theirs))
+        parts.append([_products(mine, theirs) / np.where(lengths > 0, lengths, np.nan), *pattern])
     cosine, moran, p = np.concatenate(parts, axis=1)
     is_patterned = (stats.false_discovery_control(p) < 0.05) & (moran > _LEAST_MORAN)
     columns = {"cosine": cosine, "moran": moran, "patterned": is_patterned, "drove_fit": is_used[chosen]}

@@ -95,6 +95,7 @@ def _annotated(sdata: SpatialData, elements: Sequence[Element], table: AnnData) 
     xy, regions, sides = np.full((table.n_obs, 2), np.nan), table.obs[region_key], []
     stand_in = AnnData(table.X, obs=table.obs, var=table.var, layers=table.layers, obsm={**table.obsm, "spatial": xy})
     stand_in.uns = {name: colors for name, colors in table.uns.items() if name.endswith("_colors")}
+    whole = Side(stand_in, "", library_key=region_key)
     for element in elements:
         rows, centres = np.flatnonzero(regions == element.name), _instances(sdata, element)
         ids, known = table.obs[instance_key].iloc[rows], centres.index
@@ -106,7 +107,7 @@ def _annotated(sdata: SpatialData, elements: Sequence[Element], table: AnnData) 
             raise ValueError(f"No id in obs[{instance_key!r}] of the table {element.table!r} is in {element.name!r}.")
         stand_in.obsm["spatial"][rows[found >= 0]] = centres[["x", "y"]].to_numpy()[found[found >= 0]]
         own_rows = None if len(rows) == table.n_obs else rows
-        sides.append(Side(stand_in, "", rows=own_rows, library_key=region_key, element=element))
+        sides.append(replace(whole, rows=own_rows, element=element))
     return sides
 
 
