@@ -16,6 +16,8 @@ from scipy import ndimage
 import stwarp as st
 from generated import ATLAS, RNG, cells, multiplied, section, transform
 from measuring import drawn, measure
+from stwarp import cli
+from stwarp._files.cell_tables import write_cells
 
 
 def _store(seed, times):
@@ -126,4 +128,9 @@ def commands():
             f"cohort 91.csv 92.csv {atlas} -o cohort",
         ):
             measure(f"`stwarp {line.split()[0]}`, CSV files of {name} cells", run("-m", "stwarp", *line.split()))
+    molecules = pd.DataFrame(multiplied(section(91), 200)[0], columns=["global_x", "global_y"])
+    genes = pd.Categorical.from_codes(RNG.integers(30, size=len(molecules)), section(91).var_names)
+    write_cells("molecules.csv", [molecules.assign(gene=genes)])
+    apply = partial(cli.main, ["apply", "a.npz", "molecules.csv", "-o", "molecules.parquet"])
+    measure("`stwarp apply`, CSV file of 20 million transcripts, after start-up", apply)
     measure("`stwarp demo`", run("-m", "stwarp", "demo"))

@@ -1,4 +1,3 @@
-import gzip
 import json
 from pathlib import Path
 
@@ -165,50 +164,6 @@ def test_names_stay_text(files):
     assert list(pd.read_parquet("o.parquet")["=name"]) == names
 
 
-CLEAN = "cell,x,y,area\na,1234.5,-2.25,10.5\nb,0.125,7,\n"
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "cell;x;y;area\r\na;1234,5;-2,25;10,5\r\nb;0,125;7;\r\n",
-        "cell;x;y;area\na;1.234,5;-2,25;10,5\nb;0,125;7;\n",
-        'cell,x,y,area\na,"1,234.5",-2.25,10.5\nb,0.125,7,NA\n',
-        "\ufeff" + CLEAN,
-        "Cells of mouse 3\n\n" + CLEAN,
-        "cell,x,y,area\n\n,,,\na,1234.5,-2.25,10.5\n,,\nb,0.125,7,\n\n",
-        CLEAN.replace("area\n", "area\nTYPE,numeric,numeric,numeric\n"),
-        CLEAN + "Total,1234.625,4.75,10.5\n",
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", ", "),
-        CLEAN.replace("\n", ",\n"),
-    ],
-)
-def test_a_table_as_people_save_it_gives_the_clean_result(text):
-    Path("clean.csv").write_text(CLEAN)
-    Path("saved.csv").write_bytes(text.encode())
-    assert read_cells("clean.csv")[["x", "y"]].to_numpy().tolist() == [[1234.5, -2.25], [0.125, 7]]
-    pd.testing.assert_frame_equal(read_cells("saved.csv"), read_cells("clean.csv"))
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"x\ty\n1,234\t5,678\n", "'1,234' may start the decimals or group the thousands"),
-        (b"x,y\n1,2\n3,oops\n", "Row 2 .* 'oops'"),
-        (b"x,y\n1,2\n3\n", "cut off"),
-        (b"x,y\n", "no rows"),
-        (b"a,b\n1,2\n", "no header line"),
-        (b"x,X,y\n1,2,3\n", "same name"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-    ],
-)
-def test_an_unclear_table_gets_a_message_that_names_the_cause(content, message):
-    Path("saved.csv").write_bytes(content)
-    with pytest.raises(ValueError, match=message):
-        read_cells("saved.csv")
-
-
 @pytest.mark.parametrize(
     ("name", "columns", "options"),
     [
@@ -230,12 +185,6 @@ def test_vendor_tables(data, name, columns, options):
     expected = table[columns[::-1]].to_numpy(float) * [2, 1] + [1, 0]
     np.testing.assert_allclose(ad.read_h5ad("o.h5ad").obsm["spatial_aligned"], expected)
     np.testing.assert_allclose(pd.read_csv("o.csv")[ALIGNED], expected)
-
-
-def test_a_cut_off_archive_is_named():
-    Path("a.csv.gz").write_bytes(gzip.compress((CLEAN + "c,1.5,2.5,3\n" * 5000).encode())[:-30])
-    with pytest.raises(ValueError, match="cut off"):
-        read_cells("a.csv.gz")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from stwarp._files.tables import find_columns, read_text_table
+from stwarp._files.tables import TextTable, find_columns
 from stwarp._files.writing import PathName
 
 _KEYS = (("id", "acronym"), ("identifier", "abbreviation"), ("id", "abbreviation"), ("id", "name"))
@@ -27,7 +27,7 @@ def _nodes(tree: list[Mapping[str, Any]], parent: Any = "") -> Iterator[dict[str
 def read_structures(path: PathName) -> pd.DataFrame:
     """From delimited text, Allen's nested JSON, or a JSON list of regions."""
     if Path(path).suffix.lower() != ".json":
-        return read_text_table(path, _KEYS)[0].astype(object)
+        return TextTable(path, _KEYS).whole().astype(object)
     tree = json.loads(Path(path).read_bytes())
     return pd.DataFrame(_nodes(tree["msg"] if isinstance(tree, dict) else tree))
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,8 @@ import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 
-from stwarp._files.numbers import NotNumbers, is_missing, to_numbers, typed
-from stwarp._files.tables import compression_of, find_columns, read_text_table
+from stwarp._files.numbers import NotNumbers, as_type, common_type, is_missing, kind_of, to_numbers, typed
+from stwarp._files.tables import TextTable, compression_of, find_columns
 from stwarp._files.writing import PathName, whole_or_nothing
 
 # Vizgen's tables have an x and y within the field of view beside the global ones, so the plain names come last.
@@ -32,12 +33,16 @@ POSITION_COLUMNS = (
 )
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".gem", ".parquet")
 
+Names = tuple[tuple[str, ...], ...]
+
 _ROWS_AT_ONCE = 1 << 20
+_TEXT_ROWS_AT_ONCE = 1 << 18
 _SPOT_LIST = ("barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres")
 _SPOT_LINE = re.compile(r"[ACGT]{16}-\d+(,-?[\d.]+){5}\s*")
 _WORD = re.compile(r"(?i)(?!-?inf)\D+|(float|u?int)\d+")
 _SUMMARY = re.compile(r"(?i)(grand )?totals?:?")
 _FORMULA = r"[=+\-@\t\r]"
+_GUARDED = f"^'({_FORMULA})"
 
 
 def table_suffix(path: PathName) -> str:
@@ -80,29 +85,51 @@ def _lossless(kind: pyarrow.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(kind) if pyarrow.types.is_integer(kind) or pyarrow.types.is_string(kind) else None
 
 
-def read_cells_in_parts(path: PathName) -> Iterator[pd.DataFrame]:
-    """Parquet a million rows at a time. Text comes whole, because all its rows decide a column's type."""
-    return _parquet_parts(path) if table_suffix(path) == ".parquet" else iter([read_cells(path)])
+def _text_parts(table: TextTable, names: Names, rows: float) -> Iterator[pd.DataFrame]:
+    """Without the rows that are no cells, and without the marks that keep spreadsheets from running text."""
+    for text, is_last in table.parts(rows):
+        first = text[find_columns(text.columns, names) or []].iloc[0]
+        if len(text) > 1 and text.index[0] == 0 and not is_missing(first).any() and all(map(_WORD.fullmatch, first)):
+            text = text.iloc[1:]  # a row of type names or units
+        if len(text) > 1 and is_last and _SUMMARY.fullmatch(text.iloc[-1, 0]):
+            text = text.iloc[:-1]
+        text.columns = text.columns.str.replace(_GUARDED, r"\1", regex=True)
+        yield text.apply(lambda c: c.str.replace(_GUARDED, r"\1", regex=True) if c.str.startswith("'").any() else c)
 
 
-def read_cells(path: PathName, names: tuple[tuple[str, ...], ...] = POSITION_COLUMNS) -> pd.DataFrame:
+def _typed_columns(text: pd.DataFrame, table: TextTable, names: Names) -> list[pd.Series]:
+    positions, separator = find_columns(text.columns, names) or [], table.separator
+    return [
+        _positions(column, separator, table.path) if name in positions else typed(column, separator)
+        for name, column in text.items()
+    ]
+
+
+def read_cells(path: PathName, names: Names = POSITION_COLUMNS) -> pd.DataFrame:
     """A table that has one of `names` as columns of numbers."""
     if table_suffix(path) == ".parquet":
         return pd.concat(_parquet_parts(path), ignore_index=True)
-    text, separator = read_text_table(path, names, _headless)
-    positions = find_columns(text.columns, names) or []
-    first = text[positions].iloc[0]
-    if len(text) > 1 and not is_missing(first).any() and all(map(_WORD.fullmatch, first)):
-        text = text.iloc[1:]  # a row of type names or units
-    if len(text) > 1 and _SUMMARY.fullmatch(text.iloc[-1, 0]):
-        text = text.iloc[:-1]
-    columns = []
-    text.columns = text.columns.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-    for name, column in text.items():
-        if column.str.startswith("'").any():
-            column = column.str.replace(f"^'({_FORMULA})", r"\1", regex=True)
-        columns.append(_positions(column, separator, path) if name in positions else typed(column, separator))
-    return pd.concat(columns, axis=1).reset_index(drop=True)
+    table = TextTable(path, names, _headless)
+    (text,) = _text_parts(table, names, inf)
+    return pd.concat(_typed_columns(text, table, names), axis=1).reset_index(drop=True)
+
+
+def read_cells_in_parts(path: PathName) -> Iterator[pd.DataFrame]:
+    """The rows of `read_cells`. Long text is read twice, because all its rows decide a column's type."""
+    if table_suffix(path) == ".parquet":
+        yield from _parquet_parts(path)
+        return
+    table, kinds = TextTable(path, POSITION_COLUMNS, _headless), []
+    parts = partial(_text_parts, table, POSITION_COLUMNS, _TEXT_ROWS_AT_ONCE)
+    for text in parts():
+        columns = _typed_columns(text, table, POSITION_COLUMNS)
+        kinds.append(list(map(kind_of, columns)))
+    if len(kinds) == 1:
+        yield pd.concat(columns, axis=1)
+        return
+    types = [common_type(found) for found in zip(*kinds, strict=True)]
+    for text in parts():
+        yield pd.concat([as_type(c, t, table.separator) for (_, c), t in zip(text.items(), types, strict=True)], axis=1)
 
 
 def _arrow(column: pd.Series, as_text: bool) -> pyarrow.Array:

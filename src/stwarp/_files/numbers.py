@@ -1,10 +1,14 @@
 """Columns of text as numbers, whichever marks they were written with."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Literal
 
 import pandas as pd
 import pyarrow
+
+Kind = Literal["missing", "whole", "long", "real", "text"]
 
 _MISSING = ("", "na", "nan", "n/a", "#n/a", "null", "none")
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}(?:[{0}]\d{{3}})+(?:[{1}]\d*)?"
@@ -47,10 +51,11 @@ def _readings(text: pd.Series, separator: str) -> list[str]:
 def _converted(column: pd.Series) -> pd.Series:
     """From plain numbers with a decimal point."""
     text = pyarrow.array(column.array)
-    numbers = text.cast(pyarrow.float64())
+    numbers = None
     if not text.null_count and column.iloc[:_GLANCE].str.fullmatch(r"-?\d+").all():
         with suppress(pyarrow.ArrowInvalid):
             numbers = text.cast(pyarrow.int64())
+    numbers = text.cast(pyarrow.float64()) if numbers is None else numbers
     return pd.Series(numbers.to_numpy(zero_copy_only=False), column.index, name=column.name)
 
 
@@ -75,13 +80,17 @@ def to_numbers(column: pd.Series, separator: str) -> pd.Series:
     return _converted(column.mask(missing))
 
 
+def _as_text(column: pd.Series) -> pd.Series:
+    return column.mask(column == "")
+
+
 def typed(column: pd.Series, separator: str) -> pd.Series:
     """As numbers if that loses nothing, and otherwise as text."""
     try:
         to_numbers(column.iloc[:_GLANCE], separator)
     except NotNumbers as error:
         if error.row is not None:
-            return column.mask(column == "")
+            return _as_text(column)
     with suppress(NotNumbers):
         numbers = to_numbers(column, separator)
         # Ids such as 007, 1.10 or 39 digits would not survive as numbers.
@@ -91,4 +100,25 @@ def typed(column: pd.Series, separator: str) -> pd.Series:
         is_long = numbers.dtype.kind == "f" and (abs(numbers) > 2**53).any() and column.str.fullmatch(r"-?\d+").any()
         if not (is_id or is_long or numbers.isna().all() or column.str.match(r"-?0\d").any()):
             return numbers
-    return column.mask(column == "")
+    return _as_text(column)
+
+
+def kind_of(column: pd.Series) -> Kind:
+    """Of a `typed` part of a column. A float would not hold a "long" whole number."""
+    if column.dtype.kind == "i":
+        return "long" if (abs(column) > 2**53).any() else "whole"
+    if column.dtype.kind == "f":
+        return "real"
+    return "missing" if all((is_missing(rows) | rows.isna()).all() for rows in (column.iloc[:1], column)) else "text"
+
+
+def common_type(parts: Iterable[Kind]) -> type:
+    """That which `typed` gives a column whose parts are of these kinds."""
+    kinds = set(parts)
+    if kinds <= {"whole", "long"}:
+        return int
+    return str if kinds & {"text", "long"} or kinds == {"missing"} else float
+
+
+def as_type(column: pd.Series, common: type, separator: str) -> pd.Series:
+    return _as_text(column) if common is str else to_numbers(column, separator).astype(common)

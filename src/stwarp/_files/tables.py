@@ -4,8 +4,10 @@ import csv
 import gzip
 import re
 import zlib
-from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice, repeat
+from math import inf
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +20,7 @@ Headless = Callable[[str], Sequence[str] | None]
 
 _SEPARATORS = ",\t;|"
 _LINES_SEARCHED = 100
+_BLOCK = 1 << 23  # bytes
 
 
 def plain_name(name: object) -> str:
@@ -60,48 +63,92 @@ def _header(path: PathName, spellings: Sequence[Sequence[str]], headless: Headle
     raise ValueError(f"{path} has no header line with the columns {wanted}.")
 
 
-def read_text_table(
-    path: PathName, spellings: Sequence[Sequence[str]], headless: Headless = lambda line: None
-) -> tuple[pd.DataFrame, str]:
-    """Every field as text, from the first line that has one of `spellings` as columns; and the separator.
-
-    Empty rows are dropped. `headless` gives the columns' names if a line is a row of a file that has no header.
-    """
+@contextmanager
+def _faults_named(path: PathName) -> Iterator[None]:
     if not Path(path).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
-        header, separator, skipped = _header(path, spellings, headless)
-        # Rows that hold nothing may have any number of fields.
-        with pyarrow.input_stream(path, compression_of(path)) as file:
-            table = pyarrow.csv.read_csv(
-                file,
-                pyarrow.csv.ReadOptions(skip_rows=skipped, autogenerate_column_names=True, block_size=1 << 24),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator,
-                    newlines_in_values=True,
-                    invalid_row_handler=lambda row: "error" if row.text.strip(f'{separator} \t"') else "skip",
-                ),
-                pyarrow.csv.ConvertOptions(column_types={f"f{i}": pyarrow.string() for i in range(len(header) + 99)}),
-            )
+        yield
     except (UnicodeError, csv.Error) as error:
         raise ValueError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
     except (pyarrow.ArrowException, EOFError, OSError, zlib.error) as error:
         causes = {"UTF8": "is not UTF-8 text", "Empty CSV": "has no rows", "": "is cut off, or has uneven rows"}
         cause = next(text for sign, text in causes.items() if sign in str(error))
         raise ValueError(f"{path} {cause}: {error}") from error
-    text = table.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
-    return _named(text, header, path), separator
 
 
-def _named(table: pd.DataFrame, header: list[str], path: PathName) -> pd.DataFrame:
-    table = table.apply(lambda column: column.str.strip())
-    is_filled = np.any([(column != "").to_numpy(bool) for _, column in table.items()], axis=0)
-    table = table if is_filled.all() else table[is_filled].reset_index(drop=True)
-    if table.empty:
-        raise ValueError(f"{path} has a header and no rows.")
-    if table.shape[1] == len(header) + 1 and (table.iloc[:, -1] != "").any():
-        header = ["", *header]  # R writes no name above the row names
-    if any(header[table.shape[1] :]) or (table.iloc[:, len(header) :] != "").any(axis=None):
-        raise ValueError(f"The rows of {path} have {table.shape[1]} fields, but its header has {len(header)}.")
-    table = table.iloc[:, : len(header)].set_axis(header[: table.shape[1]], axis=1)
-    return table.loc[:, [bool(name) or bool((column != "").any()) for name, column in table.items()]]
+class TextTable:
+    """Every field as text, from the first line that has one of `spellings` as columns. Empty rows are dropped.
+
+    `headless` gives the columns' names if a line is a row of a file that has no header.
+    """
+
+    def __init__(
+        self, path: PathName, spellings: Sequence[Sequence[str]], headless: Headless = lambda line: None
+    ) -> None:
+        self.path = path
+        with _faults_named(path):
+            self._header, self.separator, self._skipped = _header(path, spellings, headless)
+
+    def _blocks(self) -> Iterator[pd.DataFrame]:
+        blank, fields = f'{self.separator} \t"', len(self._header) + 99
+        with _faults_named(self.path), pyarrow.input_stream(self.path, compression_of(self.path)) as file:
+            for batch in pyarrow.csv.open_csv(
+                file,
+                pyarrow.csv.ReadOptions(skip_rows=self._skipped, autogenerate_column_names=True, block_size=_BLOCK),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.separator,
+                    newlines_in_values=True,
+                    # Rows that hold nothing may have any number of fields.
+                    invalid_row_handler=lambda row: "error" if row.text.strip(blank) else "skip",
+                ),
+                pyarrow.csv.ConvertOptions(column_types={f"f{i}": pyarrow.string() for i in range(fields)}),
+            ):
+                block = batch.to_pandas(types_mapper=lambda _: pd.StringDtype("pyarrow"))
+                block = block.apply(lambda column: column.str.strip())
+                is_filled = np.any([(column != "").to_numpy(bool) for _, column in block.items()], axis=0)
+                yield block if is_filled.all() else block[is_filled]
+
+    def _names(self, first: pd.DataFrame) -> list[str | None]:
+        """Of each field, and `None` for one that has neither a name nor a value."""
+        header, is_used = self._header, [_is_used(column) for _, column in first.items()]
+        if len(is_used) == len(header) + 1 and is_used[-1]:
+            header = ["", *header]  # R writes no name above the row names
+        if any(header[len(is_used) :]) or any(is_used[len(header) :]):
+            raise ValueError(f"The rows of {self.path} have {len(is_used)} fields, but its header has {len(header)}.")
+        return [name if name or used else None for used, name in zip(is_used, chain(header, repeat("")), strict=False)]
+
+    def parts(self, rows: float = inf) -> Iterator[tuple[pd.DataFrame, bool]]:
+        """At least so many rows at a time, numbered throughout, and whether they are the last."""
+        names, start = None, 0
+        for blocks, is_last in _gathered(self._blocks(), rows):
+            if not sum(map(len, blocks)):
+                raise ValueError(f"{self.path} has a header and no rows.")
+            part = pd.concat(blocks, ignore_index=True)
+            part.index += start
+            names, start = names or self._names(part), start + len(part)
+            if any(name is None and _is_used(column) for name, (_, column) in zip(names, part.items(), strict=True)):
+                raise ValueError(f"Far down in {self.path}, there are values in a column that has no name. Name it.")
+            kept = {index: name for index, name in enumerate(names) if name is not None}
+            yield part.iloc[:, list(kept)].set_axis(list(kept.values()), axis=1), is_last
+
+    def whole(self) -> pd.DataFrame:
+        ((table, _),) = self.parts()
+        return table
+
+
+def _is_used(column: pd.Series) -> bool:
+    return bool((column != "").any())
+
+
+def _gathered(blocks: Iterator[pd.DataFrame], rows: float) -> Iterator[tuple[list[pd.DataFrame], bool]]:
+    """A short end joins the part before it, since a few rows may not show how their numbers are written."""
+    ready: list[pd.DataFrame] = []
+    growing: list[pd.DataFrame] = []
+    for block in blocks:
+        growing.append(block)
+        if sum(map(len, growing)) >= rows:
+            if ready:
+                yield ready, False
+            ready, growing = growing, []
+    yield ready + growing, True
