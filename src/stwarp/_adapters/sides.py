@@ -101,7 +101,7 @@ class Side:
             self.fetched[key] = fetch()
         return self.fetched[key]
 
-    def _obsm(self, key: str) -> Any:
+    def obsm(self, key: str) -> Any:
         data: AnnData = self.data
         return self._once(("obsm", key), lambda: data.obsm[key])
 
@@ -120,7 +120,7 @@ class Side:
                 f"There is no obsm[{self.spatial_key!r}] in {self.name}, which has {list(self.data.obsm)}. "
                 "Name its positions with `spatial_key`."
             )
-        return positions_in(self.of_section(self._obsm(self.spatial_key)), self.name)
+        return positions_in(self.of_section(self.obsm(self.spatial_key)), self.name)
 
     @cached_property
     def kept(self) -> np.ndarray | None:
@@ -239,7 +239,7 @@ class Side:
             centred = np.where(finite, values - (values[finite].mean() if finite.any() else 0), 0)
             return Values(centred[:, None]).table([key])
         if isinstance(self.data, AnnData) and key in self.data.obsm:
-            matrix = self._obsm(key)
+            matrix = self.obsm(key)
             if isinstance(matrix, pd.DataFrame):
                 return Values(self.of_section(matrix).to_numpy(float)).table(matrix.columns)
             return self._once(("values", key), lambda: Values(matrix)).table(np.arange(matrix.shape[1]), self.rows)

@@ -1,7 +1,7 @@
 """Finding the fits that an AnnData or a SpatialData object holds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,11 +34,16 @@ class Stored:
         return record.Reader(self.entry, f"uns[{self.key!r}]")
 
     @cached_property
+    def cells(self) -> Side:
+        """All of the table, as it was given to the fit."""
+        return Side(self.table, "the section", self.note("spatial_key"))
+
+    @cached_property
     def _rows(self) -> dict[str, np.ndarray] | None:
         column = self.table.obs.get(self.note("library_key", ""))
         return None if column is None else {str(k): v for k, v in column.groupby(column, observed=True).indices.items()}
 
-    @property
+    @cached_property
     def library_ids(self) -> list[str | None]:
         """The sections that the table still has cells of. A lone fit has no name."""
         names = record.library_ids(self.entry)
@@ -61,7 +66,7 @@ class Stored:
         """Where one section's cells were put."""
         if self.key not in self.table.obsm:
             raise KeyError(f"The fit is in uns[{self.key!r}], but there are no positions in obsm[{self.key!r}].")
-        return np.asarray(self.table.obsm[self.key])[self.rows(library_id)]
+        return np.asarray(self.cells.obsm(self.key))[self.rows(library_id)]
 
     def transform(self, library_id: object = None, check: bool = True) -> Transform:
         name = self.named(library_id)
@@ -73,11 +78,7 @@ class Stored:
     def _require_own_cells(self, transform: Transform, rows: np.ndarray) -> None:
         """After `concat(uns_merge="first")`, a whole record may sit beside cells that it did not place."""
         rows = rows[np.linspace(0, len(rows) - 1, min(len(rows), _ROWS_CHECKED)).astype(int)]
-        before, after = (
-            Side(self.table, "the section", self.note("spatial_key"), rows=rows).xy,
-            self.table.obsm[self.key],
-        )
-        after = np.asarray(after)[rows]
+        before, after = replace(self.cells, rows=rows).xy, np.asarray(self.cells.obsm(self.key))[rows]
         if np.array_equal(before, after, equal_nan=True) or not np.isfinite(after).any():
             return  # the aligned positions have taken the place of the original ones
         tolerance = 1e-3 * np.nanmax(np.nanstd(after, axis=0)) + 1e-6 * np.nanmax(abs(after))

@@ -1,7 +1,7 @@
 """Fitted sections as plots, metrics and reports need them, from wherever the fit is kept."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -49,7 +49,7 @@ class View:
             return self._side.image if self._side else None
         if is_spatialdata(self.data):
             return None
-        return Side(self.stored.table, "the section", self.stored.note("spatial_key"), library_id=self.name).image
+        return replace(self.stored.cells, library_id=self.name).image
 
     @cached_property
     def after(self) -> np.ndarray:
@@ -67,8 +67,9 @@ class View:
     @property
     def z(self) -> float | None:
         """Its depth, in a stack that a table holds."""
-        rebuilt = self.stored.table.obsm.get(f"{self.stored.key}_3d") if self.stored else None
-        return None if rebuilt is None or not self.stored else float(rebuilt[self.stored.rows(self.name)[0], 2])
+        if self.stored is None or (key := f"{self.stored.key}_3d") not in self.stored.table.obsm:
+            return None
+        return float(self.stored.cells.obsm(key)[self.stored.rows(self.name)[0], 2])
 
     def on_tissue(self, xy: np.ndarray) -> np.ndarray:
         assert self.transform._source_tissue is not None
