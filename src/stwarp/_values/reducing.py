@@ -13,8 +13,11 @@ _VALUES_AT_ONCE = 1 << 24
 
 
 def _pooled(pixels: np.ndarray, factors: tuple[int, int]) -> np.ndarray:
-    values = torch.from_numpy(np.array(pixels, np.float32)).permute(2, 0, 1).nan_to_num_(0, 0, 0)
-    return functional.avg_pool2d(values, factors).permute(1, 2, 0).numpy()
+    """Rows are summed first, so that no float copy of the pixels is made."""
+    pixels = np.nan_to_num(pixels, posinf=0, neginf=0) if pixels.dtype.kind == "f" else pixels
+    strips = pixels.reshape(-1, factors[0], *pixels.shape[1:]).sum(axis=1, dtype=np.float32)
+    means = functional.avg_pool2d(torch.from_numpy(strips).permute(2, 0, 1), (1, factors[1])) / factors[0]
+    return means.permute(1, 2, 0).numpy()
 
 
 def block_means(array: Any, factors: tuple[int, int]) -> Tensor:
