@@ -2,12 +2,14 @@
 
 import anndata as ad
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
 import stwarp as st
-from stwarp._adapters import matrices
+from stwarp._adapters import features, matrices, sides
 from stwarp._registration import channels
 from stwarp._values import steps
 from tissue import error, stack
@@ -85,3 +87,11 @@ def test_a_fine_image_is_exact_though_few_of_its_pixels_are_mapped(fitted, monke
     assert sum(points[..., 0].size for _, points in mapped) < 0.3 * columns.size
     expected = (transform.inverse.apply(like._centres())[..., 0] - image.origin[0]) / pixel
     assert abs(columns - expected).max() < 0.05
+
+
+def test_a_lazy_table_is_fitted_by_a_sample_and_its_columns_are_found_by_name(plain, monkeypatch):
+    table = pd.DataFrame({"z": 0.0, "y": plain.xy[:, 1], "x": plain.xy[:, 0]})
+    monkeypatch.setattr(sides, "_MOST_POINTS", len(table) // 2)
+    fitted = calls_of(monkeypatch, features, "from_points")
+    assert plain.error(st.register(dd.from_pandas(table, 3), plain.target)) < 60
+    assert len(fitted[0][0]) == pytest.approx(len(table) / 2, rel=0.05)

@@ -27,6 +27,7 @@ Mask = str | ArrayLike | None
 _GENE_COLUMNS = (("feature_name",), ("gene",), ("gene_name",), ("geneID",), ("target",))
 _COUNT_COLUMNS = (("MIDCount",), ("MIDCounts",), ("UMICount",))
 _VISIUM_PITCH_UM = 100.0
+_MOST_POINTS = 5_000_000  # a random sample this large shows all that a fit can use
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,14 @@ class Element:
 def is_spatialdata(data: object) -> bool:
     """Without importing it: no one has such an object who has not."""
     return isinstance(data, getattr(sys.modules.get("spatialdata"), "SpatialData", ()))
+
+
+def sampled(data: Any) -> Any:
+    """A dask table in memory, or a random sample of a long one. All else stays as it is."""
+    if not (hasattr(data, "columns") and hasattr(data, "compute")):
+        return data
+    share = _MOST_POINTS / max(len(data), 1)
+    return (data if share >= 1 else data.sample(frac=share, random_state=0)).compute()
 
 
 def positions_in(table: Any, name: str) -> np.ndarray:

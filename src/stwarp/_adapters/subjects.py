@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
 from anndata import AnnData
 
 from stwarp._adapters.results import Outcome, Result, require_writable
-from stwarp._adapters.sides import Data, Mask, Side, is_spatialdata
+from stwarp._adapters.sides import Data, Mask, Side, is_spatialdata, sampled
 from stwarp._adapters.stored import Stored
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ def sides_of(data: Source, name: str, choice: Choice, library_key: str | None = 
     elif choice.element or choice.coordinate_system or choice.table_key:
         raise TypeError(f"`element`, `coordinate_system` and `table_key` are for SpatialData, and {name} is not one.")
     else:
-        sides = [Side(data, name, choice.spatial_key, choice.layer, choice.um_per_unit, choice.mask)]
+        sides = [Side(sampled(data), name, choice.spatial_key, choice.layer, choice.um_per_unit, choice.mask)]
     if library_key is None or library_key == sides[0].library_key:
         return sides
     if len(sides) > 1:

@@ -13,7 +13,7 @@ from anndata import AnnData
 from spatialdata import SpatialData
 
 from stwarp._adapters.features import values_of
-from stwarp._adapters.sides import Element, Side
+from stwarp._adapters.sides import Element, Side, sampled
 from stwarp._adapters.spatial.elements import (
     chosen_elements,
     kind_of,
@@ -33,7 +33,6 @@ from stwarp._values.resampling import canvas_around, resample
 from stwarp._values.steps import Linear
 
 _IMAGE_SIDE = 1440
-_MOST_POINTS = 5_000_000  # a random sample this large shows all that a fit can use
 _LABEL_CHUNK = 2048
 
 
@@ -68,8 +67,7 @@ def _instances(sdata: SpatialData, element: Element) -> pd.DataFrame:
     elif element.table:
         table = data[["x", "y"]].compute()
     else:
-        share, genes = _MOST_POINTS / max(len(data), 1), data.attrs.get("spatialdata_attrs", {}).get("feature_key")
-        table = (data if share >= 1 else data.sample(frac=share, random_state=0)).compute()
+        table, genes = sampled(data), data.attrs.get("spatialdata_attrs", {}).get("feature_key")
         table = table.assign(feature_name=table[genes]) if genes in table else table
     others = {plain_name(name) for names in POSITION_COLUMNS for name in names}
     x, y = map_into(data, element.system)(table[["x", "y"]].to_numpy(float)).T
