@@ -40,7 +40,8 @@ class Cut:
 
     def levels(self, pixels: float, look: Look, near: Warp | None = None) -> tuple[Level, Level]:
         sigma, pile = max(self.size / pixels, min(self.pile.raster.grid.spacing)), self.pile
-        if pile.table is None and sigma > _WIDE * max(pile.raster.grid.spacing):
+        # Halving shifts painted regions by half a voxel, which only a wider blur hides.
+        if sigma > _WIDE * (1 if pile.table is None else 2) * max(pile.raster.grid.spacing):
             pile = pile.halved
         if near is not None:
             depths = near(self.observed.raster.probes(100))[..., 2]
