@@ -69,6 +69,12 @@ def test_a_crop_and_an_h_and_e_find_the_hippocampus(data, allen):
         assert 6300 < transform.quality.level < 7800
 
 
+@pytest.mark.parametrize(("degrees", "unit"), [(70, 1), (200, 1), (130, None)])
+def test_a_small_field_is_found_at_any_angle(data, allen, degrees, unit):
+    xy = pd.read_csv(data / "xenium_brain/cells.csv.gz")[["x_centroid", "y_centroid"]].to_numpy() @ rotation(degrees)
+    assert 6300 < st.register_atlas([xy], allen, um_per_unit=unit)[0].quality.level < 7800
+
+
 def test_serial_visium_sections(data, allen):
     source, target = (visium(data / f"visium_brain/sagittal_posterior_{number}") for number in (1, 2))
     quality = st.register(source, target).quality

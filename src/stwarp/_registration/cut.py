@@ -10,12 +10,13 @@ from stwarp._core.features import Level, Look, level
 from stwarp._core.grid import move, sample
 from stwarp._core.match import Agreement
 from stwarp._core.warp import Warp
-from stwarp._registration.contest import EVEN
 from stwarp._registration.search import Sweep, search
 from stwarp._registration.section import Section
 from stwarp._registration.volume import Pile
 from stwarp._values.steps import Linear
 
+# Fine and even, or a small field is drawn to the atlas's boldest parts, whatever it shows.
+_SEARCH_LOOK = Look(evenness=0.985, surround=1.3)
 _GLANCE_PIXELS = 20
 _SEARCH_PIXELS = 40
 _FINEST_SEARCH = 1 / 66  # of the atlas's size
@@ -56,11 +57,11 @@ class Cut:
 
     def glance(self, sweep: Sweep) -> float:
         """The best score of a coarse search without tilts."""
-        return float(search(*self.levels(_GLANCE_PIXELS, EVEN), sweep)[0].max())
+        return float(search(*self.levels(_GLANCE_PIXELS, _SEARCH_LOOK), sweep)[0].max())
 
     def scan(self, sweep: Sweep, span: tuple[float, float] | None) -> Iterator[tuple[Tensor, Tensor]]:
         """`search` over the planes within `span`, for each tilt."""
-        observed, source = self.levels(min(_SEARCH_PIXELS, self.size / self.pile.size / _FINEST_SEARCH), EVEN)
+        observed, source = self.levels(min(_SEARCH_PIXELS, self.size / self.pile.size / _FINEST_SEARCH), _SEARCH_LOOK)
         grid = source.grid
         middle = np.add(grid.origin, grid.end) / 2
         if span is not None:

@@ -30,6 +30,7 @@ _PRIOR = Prior(scale=0.1, a=0.22, strain=0.07, doubt=0.12)
 # A rough fit that is free to buckle settles between levels.
 _SEARCH_PRIOR = replace(_PRIOR, strain=0.12, depth=0.3)
 _ANGLES = 40
+_RIM_WEIGHT = 4.5
 _ENTRANTS = 48
 _ROUNDS = (Round(36, 16, 5, keep=16, look=Look(evenness=0.6)), Round(58, 32, 5, keep=6, look=Look(evenness=0.6)))
 _TIEBREAK = Round(90, 48, 4, keep=5, look=Look(evenness=0.5), caution=1.2, memory=0.4, bonus=1.2)
@@ -79,8 +80,12 @@ class Placed:
         return sample(self.doubt[None], self.grid, framed, "border")[0].T.numpy()
 
 
+def _size_is_known(section: Section, options: Options) -> bool:
+    return bool(section.um_per_unit) or options.model == "rigid"
+
+
 def _sizes(section: Section, pile: Pile, options: Options) -> list[float]:
-    if not section.um_per_unit and options.model != "rigid":
+    if not _size_is_known(section, options):
         return (pile.size * _SHARES).tolist()
     size = section.unit * (section.um_per_unit or 1.0)
     if not _SIZE_RANGE[0] < size / pile.size < _SIZE_RANGE[1]:
@@ -92,7 +97,7 @@ def _sweep(section: Section, plane: Plane, where: Where, options: Options) -> Sw
     angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, _ANGLES)
     if where.volume.midline is not None and plane != "sagittal":
         mirrors = mirrors[:1]  # a mirror image is the same cut on the other side
-    return Sweep(angles, mirrors, options.shared)
+    return Sweep(angles, mirrors, options.shared, _RIM_WEIGHT)
 
 
 def _likeliest_first(section: Section, where: Where, options: Options) -> dict[Plane, float]:
@@ -108,7 +113,7 @@ def _likeliest_first(section: Section, where: Where, options: Options) -> dict[P
     return {plane: promises[plane] / max(promises[order[0]], 1e-6) for plane in order}
 
 
-def find_cut(section: Section, where: Where, options: Options) -> list[Candidate]:
+def _through_planes(section: Section, where: Where, options: Options, surprise: float) -> list[Candidate]:
     """The finalists of a search that tries further planes until one cut stands clear of the rest."""
     finalists: list[Candidate] = []
     for plane, promise in _likeliest_first(section, where, options).items():
@@ -117,13 +122,25 @@ def find_cut(section: Section, where: Where, options: Options) -> list[Candidate
         pile, entrants, span = where.pile(plane, section.device), [], where.levels
         if where.volume.midline is not None and plane == "sagittal":
             span = span or (0.0, where.volume.midline)
-        sizes = _sizes(section, pile, options)
-        for size in sizes:
-            cut = Cut(section, pile, size, _OTHER_PLANE * bool(finalists) + _ANY_SIZE * (len(sizes) > 2))
+        for size in _sizes(section, pile, options):
+            cut = Cut(section, pile, size, surprise + _OTHER_PLANE * bool(finalists))
             for found in cut.scan(_sweep(section, plane, where, options), span):
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
     return contest(shortlist(finalists, _TIEBREAK.keep, 0.025), [_TIEBREAK], _SEARCH_PRIOR, options)
+
+
+def find_cut(section: Section, where: Where, options: Options) -> list[Candidate]:
+    """The finalists of the search."""
+    if _size_is_known(section, options):
+        return _through_planes(section, where, options, 0.0)
+    finalists, plane = _through_planes(section, where, options, _ANY_SIZE), where.planes[0]
+    share = section.unit / where.pile(plane, section.device).size
+    if verdict.convinces(finalists, verdict.ATLAS) or not _SIZE_RANGE[0] < share < _SIZE_RANGE[1]:
+        return finalists
+    # Among so many sizes the right pose can be crowded out, and most positions are in µm.
+    in_um = replace(section, um_per_unit=1.0)
+    return finalists + _through_planes(in_um, replace(where, planes=(plane,)), options, _ANY_SIZE)
 
 
 def _given_cut(section: Section, start: Pairs, where: Where, options: Options) -> tuple[Pile, Warp]:

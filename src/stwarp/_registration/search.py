@@ -17,17 +17,19 @@ _RIM_WEIGHT = 6.0
 class Sweep:
     """The turns to try, in radians, each with or without a mirror. `shared` channels mean the same on both sides.
 
-    With none shared, any linear relation between the leading channels counts, of either sign.
+    With none shared, any linear relation between the leading channels counts, of either sign. `rim` weighs
+    the outline against the detail.
     """
 
     angles: Tensor
     mirrors: tuple[bool, ...]
     shared: int
+    rim: float = _RIM_WEIGHT
 
 
-def pattern(level: Level, channels: int) -> Tensor:
+def pattern(level: Level, channels: int, rim_weight: float = _RIM_WEIGHT) -> Tensor:
     tissue, detail = level.planes[:, :1], level.planes[:, 1 : 1 + channels]
-    rim = _RIM_WEIGHT * (tissue - smooth(tissue, level.grid, 2 * level.pixel))
+    rim = rim_weight * (tissue - smooth(tissue, level.grid, 2 * level.pixel))
     if level.cuts is not None:
         rim = rim * (1 - level.cuts)
     return torch.cat([rim, detail * tissue / detail.shape[1] ** 0.25], dim=1)
@@ -58,13 +60,13 @@ def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor
     channels = sweep.shared or 3
     radius = float((observed.grid.points(device).norm(dim=1) * (observed.channels[0].flatten() > 0.1)).max()) + pixel
     canvas = Grid.covering((-radius, -radius), (radius, radius), pixel)
-    turned = sample(pattern(observed, channels), observed.grid, canvas.points(device) @ linear)
+    turned = sample(pattern(observed, channels, sweep.rim), observed.grid, canvas.points(device) @ linear)
     turned = (turned / (turned[0].norm() + 1e-6)).unflatten(2, canvas.shape)
     side = canvas.size[0]
     # A third of the section may hang over the source's edge before it wraps around.
     shape = [next_fast_len(max(n + side // 3, side), real=True) for n in source.grid.plane.shape]
     mine = torch.fft.rfft2(turned, shape).conj().resolve_conj()
-    theirs = torch.fft.rfft2(pattern(source, channels), shape)
+    theirs = torch.fft.rfft2(pattern(source, channels, sweep.rim), shape)
     at_once = max(1, values_at_once(device) // (len(mine) * shape[0] * shape[1]))
     peaks = [_correlate(mine, part, shape, not sweep.shared).max(dim=2) for part in theirs.split(at_once)]
     scores, place = torch.cat([peak.values for peak in peaks]), torch.cat([peak.indices for peak in peaks])
