@@ -51,11 +51,10 @@ def _readings(text: pd.Series, separator: str) -> list[str]:
 def _converted(column: pd.Series) -> pd.Series:
     """From plain numbers with a decimal point."""
     text = pyarrow.array(column.array)
-    numbers = None
+    numbers = text.cast(pyarrow.float64())
     if not text.null_count and column.iloc[:_GLANCE].str.fullmatch(r"-?\d+").all():
         with suppress(pyarrow.ArrowInvalid):
             numbers = text.cast(pyarrow.int64())
-    numbers = text.cast(pyarrow.float64()) if numbers is None else numbers
     return pd.Series(numbers.to_numpy(zero_copy_only=False), column.index, name=column.name)
 
 

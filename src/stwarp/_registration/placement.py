@@ -34,7 +34,7 @@ _RIM_WEIGHT = 4.5
 _ENTRANTS = 48
 _ROUNDS = (Round(36, 16, 5, keep=16, look=Look(evenness=0.6)), Round(58, 32, 5, keep=6, look=Look(evenness=0.6)))
 _TIEBREAK = Round(90, 48, 4, keep=5, look=Look(evenness=0.5), caution=1.2, memory=0.4, bonus=1.2)
-_COARSEST, _FINEST = 60, 130
+_COARSEST, _FINEST = 42, 130
 _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
 _SIZE_RANGE = (1 / 8, 2.0)
