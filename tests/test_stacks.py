@@ -30,6 +30,16 @@ def test_one_brain_fitted_jointly(atlas, z):
     )
 
 
+def test_a_section_among_others_beyond_the_atlas_is_not_moved_into_it(atlas):
+    adata, rng = stack(atlas, [*LEVELS, 3000, 3010, 3020, 3030]), np.random.default_rng(0)
+    for index in range(8, 12):
+        adata.obs.loc[rows_of(adata, index), "z"] = 6000 + 100 * index
+        if index != 10:
+            adata.obsm["spatial"][rows_of(adata, index)] = rng.uniform(0, 3000, (rows_of(adata, index).sum(), 2))
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    assert [index for index, quality in enumerate(qualities(adata)) if quality.refused] == [8, 9, 10, 11]
+
+
 def test_faulty_sections_are_found_and_the_rest_go_on(atlas, caplog):
     adata = stack(atlas, [*LEVELS, 3200, 4000], n_cells=20_000)
     adata = adata[adata.obsm["truth"][:, 2] < MIDLINE + 300].copy()

@@ -32,7 +32,7 @@ def _best_line(votes: Sequence[Votes], tolerance: float) -> tuple[np.ndarray, fl
     ends = [list(two) for two in combinations(range(len(z)), 2) if z[two[0]] != z[two[1]]]
     line = max((np.polyfit(z[two], favourites[two], 1) for two in ends), key=lambda line: support(line)[0].sum())
     weights, levels = support(line)
-    line = np.polyfit(z, levels, 1, w=np.sqrt(weights + 1e-6))
+    line = np.polyfit(z, levels, 1, w=np.sqrt(weights.clip(0) + 1e-6))
     return line, float(support(line)[0].sum())
 
 

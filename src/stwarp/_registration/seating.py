@@ -142,10 +142,13 @@ def seat_sections(
         options.progress(0.5 + 0.5 * len(seats) / count)
 
     strengths = [seat.strength for seat in seats]
-    shares = np.array([strengths[index] / max(among_neighbours(strengths, index), 1e-6) for index in range(count)])
+    usual = np.array([among_neighbours(strengths, index) for index in range(count)])
+    shares = np.divide(strengths, usual.clip(1e-6))
     shares[[block.scale_of(section) < _LEAST_SIZE for section in sections]] = 1
-    suspects = [index for index in np.argsort(shares)[:_SCOUTS].tolist() if shares[index] < _SUSPECT]
-    for index in dict.fromkeys([*scouted, *suspects]):
+    # Where the neighbours match nothing either, as beyond the atlas's end, a poor match says nothing about order.
+    telling = [index for index in np.argsort(shares).tolist() if usual[index] >= _SURE]
+    suspects = [index for index in telling[:_SCOUTS] if shares[index] < _SUSPECT]
+    for index in (index for index in telling if index in scouted or index in suspects):
         finalists = scouted.get(index) or find_cut(sections[index], where, replace(options, progress=lambda done: None))
         vote = _votes(z[index], finalists, block)
         own_level = float(vote.levels[vote.strengths.argmax()])
