@@ -95,6 +95,12 @@ def shared_columns(tables: Sequence[Table]) -> list[Table]:
     return [t.only(np.array([place[name] for name in common], int)) for t, place in zip(tables, places, strict=True)]
 
 
+def binning(bins: np.ndarray, count: int) -> sparse.csr_matrix:
+    """The matrix that sums rows by their bin. Those whose bin is -1 are left out."""
+    kept = np.flatnonzero(bins >= 0)
+    return sparse.csr_matrix((np.ones(len(kept), np.float32), (bins[kept], kept)), (count, len(bins)))
+
+
 def _survey(data: Measured, most_bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each column's mean and standard deviation, and its z-score in each of some bins over the tissue."""
     box = data.section.raster.grid
@@ -105,15 +111,13 @@ def _survey(data: Measured, most_bins: int) -> tuple[np.ndarray, np.ndarray, np.
     for rows in data.table.parts(len(data.xy)):
         index = np.rint((data.section.to_frame(data.xy[rows]) - grid.origin) / grid.spacing)
         (column, row), (width, height) = index.T, grid.size
-        kept = np.flatnonzero((column >= 0) & (column < width) & (row >= 0) & (row < height))
-        flat = (column + width * row)[kept].astype(int)
-        binning = sparse.csr_matrix((np.ones(len(kept), np.float32), (flat, kept)), (grid.count, len(index)))
+        inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+        flat = np.where(inside, column + width * row, -1).astype(int)
         values = data.values(rows)
-        binned = binning @ values
+        binned = binning(flat, grid.count) @ values
         sums += binned.toarray() if sparse.issparse(binned) else binned
-        included = np.asarray(binning.sum(axis=0)).ravel()
-        squares += included @ _each_stored(np.square, values)
-        counts += np.bincount(flat, minlength=grid.count)
+        squares += inside.astype(np.float32) @ _each_stored(np.square, values)
+        counts += np.bincount(flat[inside], minlength=grid.count)
     mean = sums.sum(axis=0, dtype=float) / counts.sum()
     variance = squares / counts.sum() - mean**2
     deviation = np.where(variance > 1e-5 * mean**2, np.sqrt(variance.clip(0)), np.inf).clip(1e-30)

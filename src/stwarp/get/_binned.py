@@ -7,7 +7,7 @@ from stwarp._adapters.nearby import nearest_points
 from stwarp._adapters.sides import Side
 from stwarp._adapters.stored import Stored, aligned_side, find_cells
 from stwarp._adapters.subjects import Source, Subject, reference_of
-from stwarp._registration.channels import Table, shared_columns
+from stwarp._registration.channels import Table, binning, shared_columns
 from stwarp._values.settings import require_positive
 
 _VISIUM_SPOT_UM = 55.0
@@ -18,19 +18,13 @@ def _genes(side: Side) -> Table:
     return side.genes or Table(np.zeros(0, str), lambda rows: np.zeros((len(side.xy[rows]), 0)), 0)
 
 
-def _binning(bins: np.ndarray, count: int) -> sparse.csr_matrix:
-    """The matrix that sums rows by their bin. Those whose bin is -1 are left out."""
-    kept = np.flatnonzero(bins >= 0)
-    return sparse.csr_matrix((np.ones(len(kept), np.float32), (bins[kept], kept)), (count, len(bins)))
-
-
 def _summed(genes: Table, bins: np.ndarray, count: int) -> sparse.csr_matrix:
     reached, sums = [], []
     for rows in genes.parts(len(bins)):
         codes, present = pd.factorize(bins[rows])
         reached.append(present)
-        sums.append(_binning(codes, len(present)) @ sparse.csr_matrix(genes.read(rows)))
-    return _binning(np.concatenate(reached), count) @ sparse.vstack(sums, format="csr")
+        sums.append(binning(codes, len(present)) @ sparse.csr_matrix(genes.read(rows)))
+    return binning(np.concatenate(reached), count) @ sparse.vstack(sums, format="csr")
 
 
 def _in_both(stored: Stored, xy: np.ndarray) -> np.ndarray:
