@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from stwarp._core.denoise import denoised
 from stwarp._core.grid import Grid, along_axes, smoother, with_slopes
 from stwarp._core.raster import Raster
 
@@ -19,11 +20,12 @@ class Look:
     """How detail is brought out.
 
     `evenness`, from 0 to 1, brings faint and bold areas to the same contrast. Changes slower than `surround` pixels
-    are taken for staining or detection, not anatomy.
+    are taken for staining or detection, not anatomy. `denoise` takes sampling noise out of a section's slopes.
     """
 
     evenness: float = 0.0
     surround: float = 5.0
+    denoise: bool = False
 
 
 PLAIN = Look()
@@ -37,6 +39,7 @@ class Level:
     channels: Tensor
     cuts: Tensor | None = None
     trust: float = 1.0
+    denoise: bool = False
 
     @property
     def pixel(self) -> float:
@@ -50,7 +53,10 @@ class Level:
     @cached_property
     def with_slopes(self) -> Tensor:
         """The channels and then their derivatives along x, y (and z), as (1, (1 + ndim) * channel, *shape)."""
-        return with_slopes(self.channels, self.grid).flatten(0, 1)[None]
+        stacked = with_slopes(self.channels, self.grid)
+        if self.denoise:
+            stacked[1:] = denoised(stacked[1:], self.channels[0], self.grid)
+        return stacked.flatten(0, 1)[None]
 
 
 def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
@@ -75,7 +81,7 @@ def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
         detail = _standardised(detail / (look.evenness * contrast + 1 - look.evenness).sqrt(), tissue)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
-    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust)
+    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise)
 
 
 def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:

@@ -34,6 +34,10 @@ class Raster:
     def is_stain(self) -> bool:
         return self.trust < 1
 
+    @property
+    def is_density(self) -> bool:
+        return not self.is_stain and len(self.values) == self.amounts == 1
+
     def cropped(self, *ranges: slice) -> "Raster":
         """The samples in one index range for each axis, x first."""
         box: tuple[EllipsisType | slice, ...] = (..., *ranges[::-1])

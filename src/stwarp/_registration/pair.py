@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from stwarp._core.features import Level, Look, level
-from stwarp._core.match import Agreement
+from stwarp._core.match import Agreement, Match
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
@@ -30,6 +30,9 @@ _ENTRANTS = 10
 _ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
 _TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, look=Look(evenness=0.1), caution=1.3)
 _COARSEST, _FINEST = 32, 130
+_DENOISED_ZOOM, _DENOISED_FINEST = 1.9, 100
+_WIDE_SURROUND = 8.0  # keeps broad structures in view at those finer levels
+_MORE_EVIDENCE = 1.15  # times; a finer level with less makes the fit worse
 _CLOSE_LIKENESS = 0.35  # a correlation
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
@@ -57,6 +60,10 @@ class Pair:
     @property
     def size(self) -> float:
         return 1 / self.scale if self.swapped else self.scale
+
+    @property
+    def grain(self) -> float:
+        return max(self.observed.grain, self.source.grain / self.scale)
 
     def levels(self, pixels: float, look: Look, near: Warp | None = None) -> tuple[Level, Level]:
         if (pixels, look) not in self._levels:
@@ -137,19 +144,35 @@ def _given_pose(moving: Section, fixed: Section, start: Pairs, options: Options)
     return pair, guidance.warp_through(term, pair.observed, "diffeomorphic", options, options.mirror)
 
 
-def _finer_levels(pair: Pair, refined: Refined, pixels: float, options: Options) -> list[float]:
-    """A stain has no sampling noise, so points that closely follow one can be seen finer than against other points."""
+def _manner(pair: Pair, may_denoise: bool) -> tuple[Prior, Look]:
+    """Of the last fits."""
     observed, source = pair.observed, pair.source
-    if observed.raster.is_stain == source.raster.is_stain or options.alone or options.settings.resolution:
+    prior = _prior(observed, source)
+    prior = replace(prior, a=prior.a / min(1.0, pair.scale))  # a piece bends with the section that it is part of
+    if not (may_denoise and observed.raster.is_density and source.raster.is_density):
+        return prior, observed.look
+    # Without its noise, flat or layered tissue holds nothing in place, so the prior must keep the pose.
+    return replace(prior, shift=0.04, turn=0.06, doubt=0.9), replace(observed.look, denoise=True)
+
+
+def _finer_levels(pair: Pair, refined: Refined, pixels: float, look: Look, options: Options) -> list[float]:
+    """Levels beyond the grain, where noise is out of the way and the fit so far shows that they would tell more."""
+    observed, source, warp = pair.observed, pair.source, refined.fit.warp
+    if options.alone or options.settings.resolution:
         return []
-    finest = min(_FINEST, 1 / max(observed.least_blur, source.least_blur / pair.scale))
-    is_close = float(refined.match.agreement().correlation) > _CLOSE_LIKENESS
-    return ladder(pixels, finest, options, 1.0)[1:] if is_close else []
+    if observed.raster.is_stain != source.raster.is_stain:
+        finest = min(_FINEST, 1 / max(observed.least_blur, source.least_blur / pair.scale))
+        is_close = float(refined.match.agreement().correlation) > _CLOSE_LIKENESS
+        return ladder(pixels, finest, options, 1.0)[1:] if is_close else []
+    finer = ladder(pixels, min(_DENOISED_FINEST, _DENOISED_ZOOM / pair.grain), options, 1.0)[1:]
+    if not (look.denoise and finer):
+        return []
+    match = Match(*pair.levels(finer[-1], look), warp.modes, refined.match.order, options.known)
+    match(warp(match.points))
+    return finer if match.agreement().detail > _MORE_EVIDENCE * refined.match.agreement().detail else []
 
 
-def _fitted(
-    moving: Section, fixed: Section, options: Options, bar: verdict.Bar | None
-) -> tuple[Pair, Refined, Quality]:
+def _fitted(moving: Section, fixed: Section, options: Options, *, is_link: bool) -> tuple[Pair, Refined, Quality]:
     quality, coarsest = Quality(), _ROUNDS[0].pixels
     if start := guidance.starting_pairs(moving, options):
         pair, warp = _given_pose(moving, fixed, start, options)
@@ -157,7 +180,8 @@ def _fitted(
         finalists = find_pose(moving, fixed, options.stage(0.0, 0.5))
         best = leader(finalists)
         is_whole = best.mirrored == bool(options.mirror) and 1 / _ALIKE < best.problem.size < _ALIKE
-        quality = verdict.judge(finalists, options, bar or (verdict.PAIR if is_whole else verdict.PIECE))
+        bar = verdict.NEIGHBOURS if is_link else verdict.PAIR if is_whole else verdict.PIECE
+        quality = verdict.judge(finalists, options, bar)
         assert isinstance(best.problem, Pair)
         pair, warp, coarsest = best.problem, best.warp, _COARSEST
 
@@ -165,12 +189,14 @@ def _fitted(
     unit = moving.unit * (pair.scale if pair.swapped else 1)
     warp = guidance.simplified(warp, observed, options, _same_units_scale(observed, source))
     landmarks = guidance.pull_of(_reversed(options.landmarks, pair, warp), observed, source.to_frame, options, unit)
-    finest = np.clip(1 / max(observed.grain, source.grain / pair.scale), _COARSEST, _FINEST)
-    levels = ladder(coarsest, float(finest), options, unit)
-    prior = options.prior(_prior(moving, fixed), unit)
-    refined = refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks, look=observed.look)
-    if finer := _finer_levels(pair, refined, levels[-1], options):
-        further = refine(pair, refined.fit.warp, refined.fit.prior, finer, options, landmarks, look=observed.look)
+    # Noise averages out over a linear map, and along a stack's tracks.
+    usual, look = _manner(pair, may_denoise=options.model == "diffeomorphic" and not is_link)
+    levels = ladder(coarsest, float(np.clip(1 / pair.grain, _COARSEST, _FINEST)), options, unit)
+    prior = options.prior(usual, unit)
+    refined = refine(pair, warp, prior, levels, options.stage(0.5, 1.0), landmarks, look=look)
+    if finer := _finer_levels(pair, refined, levels[-1], look, options):
+        look = replace(look, surround=_WIDE_SURROUND) if look.denoise else look
+        further = refine(pair, refined.fit.warp, refined.fit.prior, finer, options, landmarks, look=look)
         refined = replace(further, history=np.concatenate([refined.history, further.history], axis=1))
     return pair, refined, quality
 
@@ -187,11 +213,11 @@ def _transform(pair: Pair, refined: Refined, standing: Quality, options: Options
 
 def link_pair(moving: Section, fixed: Section, options: Options) -> Transform:
     """The smooth part of `align_pair` alone, between sections that the user has said belong together."""
-    return _transform(*_fitted(moving, fixed, options, verdict.NEIGHBOURS), options, [])
+    return _transform(*_fitted(moving, fixed, options, is_link=True), options, [])
 
 
 def align_pair(moving: Section, fixed: Section, options: Options) -> Transform:
     """The map from the moving section's units to the fixed one's. Raises `AlignmentError` if none convinces."""
-    pair, refined, standing = _fitted(moving, fixed, options, None)
+    pair, refined, standing = _fitted(moving, fixed, options, is_link=False)
     finish = finishing_flows(pair.observed, pair.source, refined.fit.warp, options)
     return with_distortion(_transform(pair, refined, standing, options, finish))
