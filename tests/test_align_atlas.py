@@ -127,6 +127,18 @@ def test_noise_is_refused_and_nothing_is_written(atlas):
     assert adata.obs.empty
 
 
+def test_gene_patterns_raise_the_bar_and_a_true_section_clears_it(atlas):
+    section = st.datasets.toy_section(atlas, genes=True, n_cells=10_000)
+    options = {"features": "expression", "um_per_unit": 1, "plane": "coronal"}
+    (transform,) = st.register_atlas([section], atlas, **options)
+    assert error(transform.apply(section.obsm["spatial"]), section.obsm["truth"]) < 1.3 * CLOSE
+    rng = np.random.default_rng(0)
+    xy = rng.uniform(0, 4000, (10_000, 2))
+    waves = rng.poisson(np.exp(np.sin(xy @ rng.normal(size=(2, 40)) / 400)))
+    with pytest.raises(st.AlignmentError, match="a match needs 54"):
+        st.register_atlas([cells(xy, X=waves.astype(np.float32))], atlas, **options)
+
+
 def test_sections_on_their_own_and_an_empty_one_among_them(atlas, caplog):
     adata = stack(atlas, [3600, 2000, 3000])
     adata.obsm["spatial"][-10_000:] = np.nan

@@ -91,3 +91,12 @@ def test_other_organs_are_refused(data, allen):
             st.register(source, target)
     with pytest.raises(st.AlignmentError):
         st.register_atlas([tumour], allen, um_per_unit=1)
+
+
+def test_sparse_serial_sections_agree_in_their_labels(data):
+    source, target = (pd.read_csv(data / f"heart/CN73_E{number}.csv.gz").dropna(subset="acronym") for number in (1, 2))
+    source, target = (
+        cells(t[["x", "y"]].to_numpy(float), obs={"label": t["acronym"].values}) for t in (source, target)
+    )
+    st.tl.align(source, target)
+    assert st.metrics.label_agreement(source, target, "label").loc["all", "agreement"] > 0.885

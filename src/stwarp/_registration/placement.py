@@ -135,8 +135,8 @@ def find_cut(section: Section, where: Where, options: Options) -> list[Candidate
     if _size_is_known(section, options):
         return _through_planes(section, where, options, 0.0)
     finalists, plane = _through_planes(section, where, options, _ANY_SIZE), where.planes[0]
-    share = section.unit / where.pile(plane, section.device).size
-    if verdict.convinces(finalists, verdict.ATLAS) or not _SIZE_RANGE[0] < share < _SIZE_RANGE[1]:
+    could_be_um = _SIZE_RANGE[0] < section.unit / where.pile(plane, section.device).size < _SIZE_RANGE[1]
+    if verdict.convinces(finalists, verdict.atlas_bar(section, options)) or not could_be_um:
         return finalists
     # Among so many sizes the right pose can be crowded out, and most positions are in µm.
     in_um = replace(section, um_per_unit=1.0)
@@ -197,7 +197,8 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
         pile, warp = _given_cut(section, start, where, options)
     else:
         finalists = find_cut(section, where, options.stage(0.0, 0.6))
-        quality = replace(verdict.judge(finalists, options, verdict.ATLAS), runners_up=_runners_up(finalists))
+        quality = verdict.judge(finalists, options, verdict.atlas_bar(section, options))
+        quality = replace(quality, runners_up=_runners_up(finalists))
         best = leader(finalists)
         assert isinstance(best.problem, Cut)
         pile, warp, coarsest = best.problem.pile, best.warp, _COARSEST

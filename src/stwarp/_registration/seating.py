@@ -33,9 +33,11 @@ _FACE_DOWN = 0.1  # gain in correlation with the neighbours
 _NEIGHBOURS = 3  # on each side
 
 
-def _shared_block(scouted: dict[int, list[Candidate]], sections: Sequence[Section]) -> Block:
+def _shared_block(scouted: dict[int, list[Candidate]], sections: Sequence[Section], options: Options) -> Block:
     leaders = {
-        index: leader(finalists) for index, finalists in scouted.items() if verdict.convinces(finalists, verdict.ATLAS)
+        index: leader(finalists)
+        for index, finalists in scouted.items()
+        if verdict.convinces(finalists, verdict.atlas_bar(sections[index], options))
     }
     if not leaders:
         raise AlignmentError(f"None of the {len(scouted)} sections tried matches the atlas. {verdict.ATLAS.advice}")
@@ -130,7 +132,7 @@ def seat_sections(
 
     for number in (_SCOUTS, _MOST_SCOUTS):
         scout(number)
-        block = _shared_block(scouted, sections)
+        block = _shared_block(scouted, sections, options)
         levels, is_distance = agreed_levels([_votes(z[i], found, block) for i, found in scouted.items()], z, _TOLERANCE)
         if is_distance:
             break
@@ -152,7 +154,8 @@ def seat_sections(
         finalists = scouted.get(index) or find_cut(sections[index], where, replace(options, progress=lambda done: None))
         vote = _votes(z[index], finalists, block)
         own_level = float(vote.levels[vote.strengths.argmax()])
-        if abs(own_level - levels[index]) > 1.5 * _TOLERANCE and verdict.convinces(finalists, verdict.ATLAS):
+        is_far = abs(own_level - levels[index]) > 1.5 * _TOLERANCE
+        if is_far and verdict.convinces(finalists, verdict.atlas_bar(sections[index], options)):
             elsewhere = seat_at(own_level, sections[index], axes[index], block, options)
             if elsewhere.strength > _MISPLACED * seats[index].strength:
                 seats[index] = replace(elsewhere, out_of_order=True)

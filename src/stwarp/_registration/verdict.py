@@ -8,6 +8,7 @@ import numpy as np
 from stwarp._errors import AlignmentError
 from stwarp._registration.contest import Candidate, leader, rival
 from stwarp._registration.options import Options
+from stwarp._registration.section import Section
 from stwarp._values.quality import Quality
 from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
@@ -19,6 +20,8 @@ _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach 
 _LEAST_LIKENESS = 0.62
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
+_COLOURS = 2  # further channels that the atlas's bar allows for
+_PER_PATTERN = 2.0  # nats; with 12, other organs reach 40 to 50
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ ATLAS = Bar(
     advice="Check that the section comes from this organ. Then give `um_per_unit`, `plane` or `levels` to narrow "
     "the search, or give the pose with `landmarks`.",
 )
+
+
+def atlas_bar(section: Section, options: Options) -> Bar:
+    """Each gene pattern that the atlas lacks is one more way to fit it by chance."""
+    patterns = len(section.raster.values) - options.shared - _COLOURS
+    return replace(ATLAS, strength=ATLAS.strength + _PER_PATTERN * max(0, patterns))
 
 
 def _lead(finalists: Sequence[Candidate]) -> float:

@@ -86,7 +86,10 @@ def _matched(
         )
     if rows.sum() <= 2 * _NEIGHBOURS:
         raise ValueError(f"The sections overlap in only {rows.sum()} pixels or spots.")
-    counts = [sparse.csr_matrix(chosen_genes(side, names).read(slice(None)))[rows].tocsc() for side in sides]
+    counts = [
+        sparse.vstack([sparse.csr_matrix(genes.read(part))[rows[part]] for part in genes.parts(len(rows))]).tocsc()
+        for genes in (chosen_genes(side, names) for side in sides)
+    ]
     return counts, bins.obsm["spatial"][rows]
 
 
@@ -140,11 +143,11 @@ def gene_similarity(
     graph, parts = (graph + graph.T).tocsc(), []
     for start in range(0, len(chosen), _GENES_AT_ONCE):
         mine, theirs = (matrix[:, chosen[start : start + _GENES_AT_ONCE]].astype(float) for matrix in counts)
-        pattern = _moran(_shares(theirs, totals[1]), graph)
+        their_shares = _shares(theirs, totals[1])
         if fixed.is_lattice and size is None:
-            mine, theirs = _shares(mine, totals[0]), _shares(theirs, totals[1])
+            mine, theirs = _shares(mine, totals[0]), their_shares
         lengths = np.sqrt(_products(mine, mine) * _products(theirs, theirs))
-        parts.append([_products(mine, theirs) / np.where(lengths > 0, lengths, np.nan), *pattern])
+        parts.append([_products(mine, theirs) / np.where(lengths > 0, lengths, np.nan), *_moran(their_shares, graph)])
     cosine, moran, p = np.concatenate(parts, axis=1)
     is_patterned = (stats.false_discovery_control(p) < 0.05) & (moran > _LEAST_MORAN)
     columns = {"cosine": cosine, "moran": moran, "patterned": is_patterned, "drove_fit": is_used[chosen]}
