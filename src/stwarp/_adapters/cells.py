@@ -9,6 +9,7 @@ import pandas as pd
 from anndata import AnnData
 
 from stwarp._adapters.sides import positions_in
+from stwarp._files.numbers import is_beyond_floats
 
 
 def _as_text(column: pd.Series) -> pd.Series:
@@ -40,7 +41,7 @@ def _reconcile(tables: Sequence[pd.DataFrame]) -> None:
                 del table[name]
         numeric = [table for table in filled if table[name].dtype.kind in "biuf"]
         is_exact = len(filled) == len(tables) and len({table[name].dtype for table in filled}) == 1
-        is_long = any(table[name].dtype.kind in "iu" and table[name].abs().max() > 2**53 for table in numeric)
+        is_long = any(table[name].dtype.kind in "iu" and is_beyond_floats(table[name]) for table in numeric)
         if len(numeric) < len(filled) or (is_long and not is_exact):
             for table in numeric:
                 table[name] = _as_text(table[name])

@@ -38,7 +38,8 @@ def denoised(slopes: Tensor, tissue: Tensor, grid: Grid) -> Tensor:
     broad, cover = smooth(slopes[:, 1:], grid, _SPLIT * grid.spacing[0]), tissue.square()
     fine = slopes[:, 1:] - broad
     fine_power, fine_direction = _power(fine, cover, grid, _WINDOW)
-    weakest = torch.where(cover > 0.8, fine_power[1], torch.nan)[:, ::2, ::2].flatten(1)
+    stride = max(2, max(grid.size) // 100)
+    weakest = torch.where(cover > 0.8, fine_power[1], torch.nan)[:, ::stride, ::stride].flatten(1)
     quiet = weakest.nanquantile(_QUIET, dim=1).nan_to_num()[:, None, None]
     fine = _filtered(fine, fine_power, fine_direction, _FINE_NOISE * quiet)
     broad = _filtered(broad, *_power(broad, cover, grid, _WINDOW * (1 + _SPLIT**2) ** 0.5), _BROAD_NOISE * quiet)

@@ -96,16 +96,21 @@ def typed(column: pd.Series, separator: str) -> pd.Series:
         is_id = (
             _IDENTIFIER.search(str(column.name)) and numbers.dtype.kind == "f" and column.str.contains("[.,eE]").any()
         )
-        is_long = numbers.dtype.kind == "f" and (abs(numbers) > 2**53).any() and column.str.fullmatch(r"-?\d+").any()
+        is_long = numbers.dtype.kind == "f" and is_beyond_floats(numbers) and column.str.fullmatch(r"-?\d+").any()
         if not (is_id or is_long or numbers.isna().all() or column.str.match(r"-?0\d").any()):
             return numbers
     return _as_text(column)
 
 
+def is_beyond_floats(numbers: pd.Series) -> bool:
+    """Whether a float could not hold every whole number of this size."""
+    return bool((abs(numbers) > 2**53).any())
+
+
 def kind_of(column: pd.Series) -> Kind:
-    """Of a `typed` part of a column. A float would not hold a "long" whole number."""
+    """Of a `typed` part of a column."""
     if column.dtype.kind == "i":
-        return "long" if (abs(column) > 2**53).any() else "whole"
+        return "long" if is_beyond_floats(column) else "whole"
     if column.dtype.kind == "f":
         return "real"
     return "missing" if all((is_missing(rows) | rows.isna()).all() for rows in (column.iloc[:1], column)) else "text"

@@ -20,7 +20,7 @@ _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach 
 _LEAST_LIKENESS = 0.62
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
-_COLOURS = 2  # further channels that the atlas's bar allows for
+_FREE_PATTERNS = 2  # the atlas's bar allows for a stain's colours
 _PER_PATTERN = 2.0  # nats; with 12, other organs reach 40 to 50
 
 
@@ -53,7 +53,7 @@ ATLAS = Bar(
 
 def atlas_bar(section: Section, options: Options) -> Bar:
     """Each gene pattern that the atlas lacks is one more way to fit it by chance."""
-    patterns = len(section.raster.values) - options.shared - _COLOURS
+    patterns = len(section.raster.values) - options.shared - _FREE_PATTERNS
     return replace(ATLAS, strength=ATLAS.strength + _PER_PATTERN * max(0, patterns))
 
 
