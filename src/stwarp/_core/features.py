@@ -70,21 +70,22 @@ def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
     for across_planes in blur[2:]:
         across_planes /= across_planes.sum(dim=1, keepdim=True)  # the volume's end is not the tissue's
     tissue = along_axes(raster.tissue, blur).clamp(0, 1)
-    tone = along_axes(raster.values, blur) / (tissue + 1e-6)
-    tone[: raster.amounts] = tone[: raster.amounts].clamp(min=0).sqrt()
+    tone = along_axes(raster.values, blur).div_(tissue + 1e-6)
+    tone[: raster.amounts].clamp_(min=0).sqrt_()
 
     surround = smoother(grid, [look.surround * sigma] * 2, tissue.device)
     nearby_tissue = along_axes(tissue, surround) + 1e-6
-    detail = (tone - along_axes(tone * tissue, surround) / nearby_tissue) * (tissue / 0.1).clamp(max=1)
+    detail = tone.sub_(along_axes(tone * tissue, surround).div_(nearby_tissue)).mul_((tissue / 0.1).clamp(max=1))
     detail = _standardised(detail, tissue)
     if look.evenness:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
-        detail = _standardised(detail / (look.evenness * contrast + 1 - look.evenness).sqrt(), tissue)
+        detail = _standardised(detail.div_((look.evenness * contrast + 1 - look.evenness).sqrt()), tissue)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
     return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise)
 
 
 def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:
-    variance = (detail.square() * tissue).flatten(1).sum(dim=1) / (tissue.sum() + 1e-6)
+    """In place."""
+    variance = detail.square().mul_(tissue).flatten(1).sum(dim=1) / (tissue.sum() + 1e-6)
     # The floor keeps the rounding error of a flat channel from being blown up into detail.
-    return detail / (variance + 1e-6).sqrt().reshape(-1, *[1] * tissue.ndim)
+    return detail.div_((variance + 1e-6).sqrt().reshape(-1, *[1] * tissue.ndim))

@@ -36,14 +36,21 @@ def pattern(level: Level, channels: int, rim_weight: float = _RIM_WEIGHT) -> Ten
 
 
 def _correlate(mine: Tensor, theirs: Tensor, shape: list[int], any_contrast: bool) -> Tensor:
-    """Spectra (turn, channel, ...) and (plane, channel, ...) give scores (plane, turn, shift)."""
+    """Spectra (turn, channel, ...) and (plane, channel, ...) give scores (plane, turn, y, x)."""
     total = theirs[:, None, 0] * mine[:, 0]
     if any_contrast:
         pairs = torch.fft.irfft2(theirs[:, None, 1:, None] * mine[:, None, 1:], shape)
-        return (torch.fft.irfft2(total, shape) + pairs.square().sum(dim=(2, 3)).sqrt()).flatten(2)
+        return torch.fft.irfft2(total, shape) + pairs.square().sum(dim=(2, 3)).sqrt()
     for channel in range(1, mine.shape[1]):
         total.addcmul_(theirs[:, None, channel], mine[:, channel])
-    return torch.fft.irfft2(total, shape).flatten(2)
+    return torch.fft.irfft2(total, shape)
+
+
+def _peak(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest of (..., y, x), and its (x, y). A maximum is several times as fast without its place."""
+    row = scores.amax(dim=-1).argmax(dim=-1)
+    best, column = scores.take_along_dim(row[..., None, None], dim=-2)[..., 0, :].max(dim=-1)
+    return best, torch.stack([column, row], dim=-1)
 
 
 def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor]:
@@ -68,14 +75,14 @@ def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor
     mine = torch.fft.rfft2(turned, shape).conj().resolve_conj()
     theirs = torch.fft.rfft2(pattern(source, channels, sweep.rim), shape)
     at_once = max(1, values_at_once(device) // (len(mine) * shape[0] * shape[1]))
-    peaks = [_correlate(mine, part, shape, not sweep.shared).max(dim=2) for part in theirs.split(at_once)]
-    scores, place = torch.cat([peak.values for peak in peaks]), torch.cat([peak.indices for peak in peaks])
+    peaks = [_peak(_correlate(mine, part, shape, not sweep.shared)) for part in theirs.split(at_once)]
+    scores, place = map(torch.cat, zip(*peaks, strict=True))
 
-    index = torch.stack([place % shape[1], place // shape[1]], dim=-1).float() + (side - 1) / 2
+    index = place.float() + (side - 1) / 2
     period = index.new_tensor(shape[::-1])
     overhang = (period - index.new_tensor(source.grid.size[:2])) / 2
     index = (index + overhang) % period - overhang
-    matrix = torch.eye(ndim + 1, device=device, dtype=torch.float32).repeat(*place.shape, 1, 1)
+    matrix = torch.eye(ndim + 1, device=device, dtype=torch.float32).repeat(*scores.shape, 1, 1)
     matrix[..., :2, :2] = linear
     matrix[..., :ndim, :ndim] *= source.pixel / pixel
     matrix[..., :2, -1] = index * source.pixel + index.new_tensor(source.grid.origin[:2])

@@ -56,8 +56,13 @@ class Pile:
         raster = self.raster
         if self.table is None:
             return raster
-        paint = self.table.index_select(1, self.codes.flatten()).unflatten(1, self.codes.shape) * raster.tissue
-        return replace(raster, values=torch.cat([raster.values, paint]), amounts=raster.amounts + self.amounts)
+        # In place, since fresh memory for a volume costs more than the work on it.
+        values = raster.values.new_empty(1 + len(self.table), *self.codes.shape)
+        for colours, channel in zip(self.table, values[1:], strict=True):
+            torch.index_select(colours, 0, self.codes.flatten(), out=channel.flatten())
+        values[:1] = raster.values
+        values[1:] *= raster.tissue
+        return replace(raster, values=values, amounts=raster.amounts + self.amounts)
 
     def codes_at(self, points: Tensor) -> Tensor:
         """The region of the nearest voxel, for (..., 3)."""
