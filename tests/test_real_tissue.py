@@ -75,6 +75,14 @@ def test_a_small_field_is_found_at_any_angle(data, allen, degrees, unit):
     assert 6300 < st.register_atlas([xy], allen, um_per_unit=unit)[0].quality.level < 7800
 
 
+def test_a_hemisection_squashed_by_the_blade_is_drawn_out(data, allen):
+    xy = pd.read_parquet(data / "merfish_series/cells.parquet").query("section == 40")[["x", "y"]].to_numpy(float)
+    xy = xy[xy[:, 0] < np.median(xy[:, 0]) + 300] @ rotation(30)
+    (transform,) = st.register_atlas([xy], allen, um_per_unit=1)
+    assert 5700 < transform.quality.level < 6000
+    assert np.quantile(transform.apply(xy)[:, 1], 0.999) > 6900  # the brain's floor
+
+
 def test_serial_visium_sections(data, allen):
     source, target = (visium(data / f"visium_brain/sagittal_posterior_{number}") for number in (1, 2))
     quality = st.register(source, target).quality

@@ -42,7 +42,9 @@ _PLAIN_LEAD = 1.8
 _CORONAL_FAVOUR = 1.15
 _PROMISING = 0.92
 # Nats. A wider search finds better matches by chance.
-_OTHER_PLANE, _ANY_SIZE = 6.0, 4.0
+_OTHER_PLANE, _ANY_SIZE, _SQUASHED = 6.0, 4.0, 4.0
+_SQUASH = 1.16
+_WEAK = 1.5  # times the bar
 _LEARNING_ROUNDS = 2
 
 
@@ -113,6 +115,19 @@ def _likeliest_first(section: Section, where: Where, options: Options) -> dict[P
     return {plane: promises[plane] / max(promises[order[0]], 1e-6) for plane in order}
 
 
+def _unsquashed(candidate: Candidate, options: Options) -> list[Candidate]:
+    """The pose drawn out towards each side. A blade squashes a section, whose far edge a fit then never finds."""
+    cut, matrix = candidate.problem, candidate.warp.matrix[0]
+    assert isinstance(cut, Cut)
+    positions = candidate.warp(cut.observed.raster.probes(100))[0]
+    stretches = torch.eye(4).to(matrix).repeat(2, 2, 1, 1)
+    for axis in (0, 1):
+        stretches[axis, :, axis, axis] = _SQUASH
+        stretches[axis, :, axis, 3] = (1 - _SQUASH) * torch.stack(positions[:, axis].aminmax())
+    squashed = replace(cut, surprise=cut.surprise + _SQUASHED)
+    return enter(squashed, torch.zeros(4), stretches.flatten(0, 1) @ matrix, options)
+
+
 def _through_planes(section: Section, where: Where, options: Options, surprise: float) -> list[Candidate]:
     """The finalists of a search that tries further planes until one cut stands clear of the rest."""
     finalists: list[Candidate] = []
@@ -127,7 +142,12 @@ def _through_planes(section: Section, where: Where, options: Options, surprise: 
             for found in cut.scan(_sweep(section, plane, where, options), span):
                 entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
-    return contest(shortlist(finalists, _TIEBREAK.keep, 0.025), [_TIEBREAK], _SEARCH_PRIOR, options)
+    finalists = contest(shortlist(finalists, _TIEBREAK.keep, 0.025), [_TIEBREAK], _SEARCH_PRIOR, options)
+    if leader(finalists).strength < _WEAK * verdict.atlas_bar(section, options).strength:
+        rounds = [replace(this, keep=4) for this in (*_ROUNDS, _TIEBREAK)]
+        entrants = [entrant for finalist in finalists for entrant in _unsquashed(finalist, options)]
+        finalists += contest(entrants, rounds, _SEARCH_PRIOR, options)
+    return finalists
 
 
 def find_cut(section: Section, where: Where, options: Options) -> list[Candidate]:
