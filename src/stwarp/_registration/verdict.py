@@ -21,7 +21,7 @@ _LEAST_LIKENESS = 0.62
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
 _FREE_PATTERNS = 2  # the atlas's bar allows for a stain's colours
-_PER_PATTERN = 2.0  # nats; with 12, other organs reach 40 to 50
+_PER_PATTERN = (2.0, 0.03)  # nats and lead; with 12, other organs mostly reach 35 to 45 nats, and leads near 1.2
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,8 @@ ATLAS = Bar(
 
 def atlas_bar(section: Section, options: Options) -> Bar:
     """Each gene pattern that the atlas lacks is one more way to fit it by chance."""
-    patterns = len(section.raster.values) - options.shared - _FREE_PATTERNS
-    return replace(ATLAS, strength=ATLAS.strength + _PER_PATTERN * max(0, patterns))
+    patterns, (nats, lead) = max(0, len(section.raster.values) - options.shared - _FREE_PATTERNS), _PER_PATTERN
+    return replace(ATLAS, strength=ATLAS.strength + nats * patterns, lead=round(ATLAS.lead + lead * patterns, 2))
 
 
 def _lead(finalists: Sequence[Candidate]) -> float:
