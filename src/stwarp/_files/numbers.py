@@ -30,28 +30,24 @@ def is_missing(text: pd.Series) -> pd.Series:
     return text.str.lower().isin(_MISSING)
 
 
-def _readings(text: pd.Series, separator: str) -> list[str]:
-    """The decimal marks that the values allow."""
-    if not text.str.contains(f"[,{_SPACES}]").any() and not (separator == ";" and text.str.contains(r"\.").any()):
-        marks = ["."] if text.str.fullmatch(_PLAIN.format(".")).all() else []
-        if marks or not text.str.fullmatch(r"[+-]?[\d.]+").all():
-            return marks
-    fitting = {
-        mark: text.str.fullmatch(_PLAIN.format(mark)) | text.str.fullmatch(_GROUPED.format(other + _SPACES, mark))
-        for mark, other in (".,", ",.")
-    }
-    marks = [mark for mark, fits in fitting.items() if fits.all()]
-    has_comma = text.str.contains(",").any()
+def _decimal_marks(text: pd.Series, separator: str) -> list[str]:
+    """Those under which every value is a number."""
+    has_point, has_comma = (text.str.contains(mark, regex=False).any() for mark in ".,")
+    marks = [
+        mark
+        for mark, other in ((".,", ",.") if has_point or has_comma else (".,",))
+        if text.str.fullmatch(f"{_PLAIN.format(mark)}|{_GROUPED.format(other + _SPACES, mark)}").all()
+    ]
+    if len(marks) < 2 or has_comma != (separator == ";"):
+        return marks
     # A spreadsheet separates by semicolons because its decimal mark is the comma.
-    return (
-        [","] if len(marks) == 2 and (separator == ";" if has_comma else not text.str.contains(r"\.").any()) else marks
-    )
+    return [","] if has_comma else ["."]
 
 
 def _converted(column: pd.Series) -> pd.Series:
     """From plain numbers with a decimal point."""
     text = pyarrow.array(column.array)
-    numbers = text.cast(pyarrow.float64())
+    numbers = text.cast(pyarrow.float64())  # always, since the cast to integers alone would take ids such as 0x1F
     if not text.null_count and column.iloc[:_GLANCE].str.fullmatch(r"-?\d+").all():
         with suppress(pyarrow.ArrowInvalid):
             numbers = text.cast(pyarrow.int64())
@@ -66,17 +62,14 @@ def to_numbers(column: pd.Series, separator: str) -> pd.Series:
     column = column.str.replace("\u2212", "-")
     missing = is_missing(column)
     text = column[~missing]
-    marks = _readings(text, separator)
+    marks = _decimal_marks(text, separator)
     if len(marks) == 2:
         raise NotNumbers(None, text[text.str.contains("[.,]")].iloc[0])
     if not marks:
         odd = min((text[~text.str.fullmatch(_PLAIN.format(mark))] for mark in ".,"), key=len)
         raise NotNumbers(odd.index[0], odd.iloc[0])
-    if marks == [","] or text.str.contains(f"[,{_SPACES}]").any():
-        column = column.str.replace(f"[{',' if marks == ['.'] else '.'}{_SPACES}]", "", regex=True).str.replace(
-            ",", "."
-        )
-    return _converted(column.mask(missing))
+    grouping = {".": ",", ",": "."}[marks[0]] + _SPACES
+    return _converted(column.str.replace(f"[{grouping}]", "", regex=True).str.replace(",", ".").mask(missing))
 
 
 def _as_text(column: pd.Series) -> pd.Series:

@@ -48,20 +48,37 @@ def montage(adata: Any, *, key: str | None = None, transform: Given = None, ax: 
 
 
 def _samples(view: View, z: float) -> np.ndarray:
-    """Rows of a 3D position and a weight: cells, or an image's pixels with their stain."""
+    """Rows of a 3D position and a weight: cells, or an image's pixels with their stain, which has a mean of 1."""
     if view.image:
         stain = stain_of(view.image, 200)
         xy = stain._centres().reshape(-1, 2)
         kept = view.on_tissue(xy)
         positions, weights = view.transform.apply(xy[kept]), stain.array.ravel()[kept]
+        weights = weights * len(weights) / (weights.sum() + 1e-9)
     else:
         positions, weights = view.after, np.ones(len(view.after))
-    positions = (
-        positions
-        if positions.shape[1] == 3
-        else np.c_[positions, np.full(len(positions), z if view.z is None else view.z)]
-    )
+    if positions.shape[1] == 2:
+        positions = np.c_[positions, np.full(len(positions), z if view.z is None else view.z)]
     return np.c_[positions, weights][np.isfinite(positions).all(axis=1)].astype(np.float32)
+
+
+def _balance(parts: list[np.ndarray], levels: np.ndarray, reach: float) -> None:
+    """A section stands for the tissue halfway to each neighbour, however many cells it happens to have."""
+    for part, level in zip(parts, levels, strict=True):
+        crowding = np.exp(-0.5 * ((levels - level) / (reach + 1e-9)) ** 2).sum()
+        area = np.linalg.svd(part[:, :3] - part[:, :3].mean(axis=0), compute_uv=False)[:2].prod() / len(part)
+        part[:, 3] = area / crowding / len(part)
+
+
+def _ink(xy: np.ndarray, weights: np.ndarray, canvas: Image, reach: np.ndarray, are_images: bool) -> np.ndarray:
+    """The density of cells or the mean of a stain, blurred by at least `reach` along x and y."""
+    counts = binned(xy, canvas)
+    blur = np.maximum(1.5 * blur_for(counts), reach[::-1] / canvas.spacing[0])
+    density = ndimage.gaussian_filter(binned(xy, canvas, weights), blur)
+    if are_images:
+        cover = ndimage.gaussian_filter(counts, blur)
+        density *= np.minimum(5 * scaled(cover, counts > 0), 1) / (cover + 1e-9)
+    return scaled(density, counts > 0)
 
 
 def draw_orthogonal(
@@ -72,49 +89,31 @@ def draw_orthogonal(
     depth: int,
     panels: list[Axes],
 ) -> list[Axes]:
-    depths = dict(zip(map(id, views), np.arange(len(views)) if z is None else np.asarray(z), strict=True))
-    views = _placed(views)
-    parts = [_samples(view, float(depths[id(view)])) for view in views]
-    is_in_atlas, parts = views[0].is_in_atlas, [part for part in parts if len(part) > 2]
-    across = AXES[views[0].transform.quality.plane or "coronal"][2] if is_in_atlas else 2
-    are_images = views[0].image is not None
+    first, depths = _placed(views)[0], np.arange(len(views)) if z is None else np.asarray(z)
+    parts = [_samples(v, float(at)) for v, at in zip(views, depths, strict=True) if not v.transform.quality.refused]
+    parts = [part for part in parts if len(part) > 2]
+    across = AXES[first.transform.quality.plane or "coronal"][2] if first.is_in_atlas else 2
     levels = np.array([part[:, across].mean() for part in parts])
-    gap = float(np.ptp(levels) / max(len(levels) - 1, 1))
-    # A section stands for the tissue halfway to each neighbour, however many cells it happens to have.
-    for part, level in zip(parts, levels, strict=True):
-        crowding = np.exp(-0.5 * ((levels - level) / (_DEPTH_BLUR * gap + 1e-9)) ** 2).sum()
-        spread = np.linalg.svd(part[:, :3] - part[:, :3].mean(axis=0), compute_uv=False)[:2].prod() / len(part)
-        part[:, 3] *= (len(part) if are_images else spread / crowding) / (part[:, 3].sum() + 1e-9)
+    reach = _DEPTH_BLUR * np.ptp(levels) / max(len(levels) - 1, 1) * np.eye(3)[across]
+    if not first.image:
+        _balance(parts, levels, reach[across])
     samples = np.concatenate(parts)
     low, high = np.quantile(samples[:: len(samples) // 50_000 + 1, :3], [0.005, 0.995], axis=0)
     # The default is off the middle, where a brain has only its fissure.
-    point = (
-        low + np.where(np.arange(3) == 2 * is_in_atlas, 0.4, 0.5) * (high - low)
-        if through is None
-        else np.asarray(through)
-    )
-    middle = int(np.argmin(abs(levels - point[across])))
-    planes = AXES if is_in_atlas else {"x and y": (0, 1, 2), "x and z": (0, 2, 1), "z and y": (2, 1, 0)}
+    usual = low + (high - low) * ((0.5, 0.5, 0.4) if first.is_in_atlas else (0.4, 0.5, 0.5))
+    point = usual if through is None else np.asarray(through)
+
+    planes = AXES if first.is_in_atlas else {"x and y": (0, 1, 2), "x and z": (0, 2, 1), "z and y": (2, 1, 0)}
     for panel, (name, (*shown, unseen)) in zip(panels, planes.items(), strict=True):
         near = abs(samples[:, unseen] - point[unseen]) < _SLAB * (high - low).max()
-        slab = parts[middle] if unseen == across else samples[near]
+        slab = parts[abs(levels - point[across]).argmin()] if unseen == across else samples[near]
         canvas = canvas_for(np.array([low, high])[:, shown], side=450)
-        counts, sums = binned(slab[:, shown], canvas), binned(slab[:, shown], canvas, slab[:, 3])
-        blur = [
-            max(1.5 * blur_for(counts), _DEPTH_BLUR * gap / canvas.spacing[0] * (axis == across))
-            for axis in shown[::-1]
-        ]
-        density = ndimage.gaussian_filter(sums, blur)
-        if are_images:
-            cover = ndimage.gaussian_filter(counts, blur)
-            density *= np.minimum(5 * scaled(cover, counts > 0), 1) / (cover + 1e-9)
-        picture = tinted((scaled(density, counts > 0), "0.05"))
-        if atlas is not None and is_in_atlas:
-            picture[borders(atlas.roll_up(_ids_on(canvas, shown, slab, unseen, atlas), depth=depth))] = tinted(
-                (np.ones(1), SECTION)
-            )
+        picture = tinted((_ink(slab[:, shown], slab[:, 3], canvas, reach[shown], bool(first.image)), "0.05"))
+        if atlas is not None and first.is_in_atlas:
+            regions = atlas.roll_up(_ids_on(canvas, shown, slab, unseen, atlas), depth=depth)
+            picture[borders(regions)] = tinted((np.ones(1), SECTION))
         panel.imshow(picture, extent=canvas.extent)
-        finish(panel, canvas, name.capitalize() if is_in_atlas else name, target_um(views[0]))
+        finish(panel, canvas, name.capitalize() if first.is_in_atlas else name, target_um(first))
     return panels
 
 

@@ -1,5 +1,6 @@
 """New elements from old ones and a fit. Points and images stay lazy."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from spatialdata import get_pyramid_levels
 from spatialdata.models import Image2DModel, Labels2DModel, ShapesModel, get_channel_names
 from spatialdata.transformations import Identity, Scale, Sequence, Translation, set_transformation
 
-from stwarp._adapters.carrying import Carrier, carried_shapes, region_outlines
+from stwarp._adapters.carrying import carried_shapes, region_outlines
 from stwarp._adapters.spatial.elements import Kind, levels_of, map_into, matrix_into
 from stwarp._atlas.atlas import Atlas
 from stwarp._values.image import Image
@@ -26,18 +27,12 @@ def only_in(element: Any, systems: dict[str, Any]) -> Any:
     return element
 
 
-class _Moving(Carrier):
-    """Replaces a partition's positions. `z` is the row of the matrix that gives its depth."""
-
-    def __init__(self, transform: Transform, z: np.ndarray) -> None:
-        super().__init__(transform, "")
-        self.z = z
-
-    def __call__(self, part: pd.DataFrame) -> pd.DataFrame:
-        before = part[["x", "y"]].to_numpy(float)
-        x, y = self.transform.apply(before).T
-        depth = {"z": before @ self.z[:2] + part["z"].to_numpy(float) * self.z[2] + self.z[3]} if "z" in part else {}
-        return part.assign(x=x, y=y, **depth)
+def _moved_points(transform: Transform, to_depth: np.ndarray, part: pd.DataFrame) -> pd.DataFrame:
+    """`to_depth` is the row of the element's matrix that gives z."""
+    before = part[["x", "y"]].to_numpy(float)
+    x, y = transform.apply(before).T
+    depth = {"z": before @ to_depth[:2] + part["z"].to_numpy(float) * to_depth[2] + to_depth[3]} if "z" in part else {}
+    return part.assign(x=x, y=y, **depth)
 
 
 def _warped_raster(element: Any, kind: Kind, transform: Transform, system: str, fill: Fill, **drawing: Any) -> Any:
@@ -79,7 +74,8 @@ def warped_element(
     if kind == "shapes":
         return only_in(carried_shapes(element, whole), {new_system: Identity()})
     if kind == "points":
-        return only_in(_Moving(whole, matrix_into(element, system)[2]).over(element), {new_system: Identity()})
+        move = partial(_moved_points, whole, matrix_into(element, system)[2])
+        return only_in(element.map_partitions(move, meta=move(element._meta)), {new_system: Identity()})
     return _warped_raster(element, kind, whole, new_system, like=like, extent=extent, fill=fill)
 
 
