@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anndata as ad
 import pandas as pd
+import scanpy
 
 import stwarp as st
 
@@ -58,6 +59,12 @@ def hearts():
 
 def tumours():
     return [points(f"xenium_breast/rep{number}_cells.parquet") for number in (1, 2)]
+
+
+def xenium_brain():
+    cells = scanpy.read_10x_h5(DATA / "xenium_brain/cell_feature_matrix.h5")
+    cells.obsm["spatial"] = pd.read_csv(DATA / "xenium_brain/cells.csv.gz")[["x_centroid", "y_centroid"]].to_numpy()
+    return cells
 
 
 def hypothalamus():

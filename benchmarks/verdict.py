@@ -3,6 +3,7 @@
 import sys
 from itertools import combinations, pairwise, product
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 
@@ -15,13 +16,46 @@ def turned(xy, rng):
     return xy @ [[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]]
 
 
-def halves(xy, rng):
-    """Half of the cells, bent by about 3% of their width, and the other half."""
-    waves = np.sin(xy @ rng.normal(size=(2, 6)) / xy.std(axis=0).mean() + rng.uniform(0, 7, 6)) @ rng.normal(
-        size=(6, 2)
+def bent(xy, rng):
+    """By about 3% of their width."""
+    phases = xy @ rng.normal(size=(2, 6)) / xy.std(axis=0).mean() + rng.uniform(0, 7, 6)
+    waves = np.sin(phases) @ rng.normal(size=(6, 2))
+    return turned(xy + 0.07 * xy.std(axis=0).mean() * waves / waves.std(), rng)
+
+
+def field(xy, share, rng):
+    """Which cells lie in a square that holds this share of them."""
+    distance = abs(xy - (0.7 * rng.choice(xy) + 0.3 * xy.mean(axis=0))).max(axis=1)
+    return distance <= np.quantile(distance, share)
+
+
+def halves(section, rng, share=1.0):
+    """A field of half of the cells, bent; the other half; and where the first belong."""
+    xy = section.obsm["spatial"] if isinstance(section, ad.AnnData) else section
+    moved, is_moved = bent(xy, rng), rng.random(len(xy)) < 0.5
+    rows = is_moved & field(moved, share, rng)
+    source = (
+        moved[rows] if section is xy else ad.AnnData(section.X[rows], var=section.var, obsm={"spatial": moved[rows]})
     )
-    is_moved = rng.random(len(xy)) < 0.5
-    return turned(xy + 0.07 * xy.std(axis=0).mean() * waves / waves.std(), rng)[is_moved], xy[~is_moved]
+    return source, section[~is_moved], xy[rows]
+
+
+def thinned(xy, rng):
+    return rng.permutation(xy)[:3000]
+
+
+def with_other_genes(section, reference, rng):
+    """The section's genes get the names of some of the reference's."""
+    section = section.copy()
+    section.var_names = rng.permutation(reference.var_names)[: section.n_vars]
+    return section, reference
+
+
+def cut_away(section, rng):
+    """A field of one side of a section, and the other side."""
+    across = turned(section.obsm["spatial"], rng)[:, 0]
+    side = section[across < np.median(across)]
+    return side[field(side.obsm["spatial"], 0.2, rng)], section[across >= np.median(across)]
 
 
 def shuffled(xy, rng):
@@ -34,7 +68,7 @@ def some(pairs, count, rng):
 
 
 def pairings(rng):
-    """(whether it is right, its kind, the section, its reference)"""
+    """(whether it is right, its kind, the section, its reference), and the section's true positions if known."""
     levels, hearts, tumours, stains, cortex = (
         real.merfish_levels(),
         real.hearts(),
@@ -50,8 +84,14 @@ def pairings(rng):
     far = [(a, b) for (z, a), (w, b) in combinations(zip(levels, brains, strict=True), 2) if abs(z - w) >= 2400]
     far_slides = [(a, b) for a, b in combinations(range(60, 620), 2) if b - a >= 120]
     not_brain = [*hearts, *tumours, *stains, *cortex[::3]]
+    by_genes, dense = real.xenium_brain(), [*brains[3:-2:2], *replicates, *tumours]
+    unlike = [*product(brains[3:-2], (*hearts, *tumours)), *far]
     kinds = {
         (True, "halves of one section"): [halves(xy, rng) for xy in (*levels.values(), *hearts, *tumours)],
+        (True, "halves of 1,500 cells"): [halves(thinned(xy, rng), rng) for xy in (*dense, *hearts)],
+        (True, "a quarter of a section"): [halves(xy, rng, 0.25) for xy in dense],
+        (True, "an eighth of a section"): [halves(xy, rng, 0.125) for xy in dense],
+        (True, "2 to 12% of a section, by genes"): [halves(by_genes, rng, s) for s in np.geomspace(0.02, 0.12, 12)],
         (True, "serial sections and replicates"): [
             *(hearts[:2], hearts[2:], tumours, replicates),
             *pairwise(real.hypothalamus()),
@@ -68,20 +108,37 @@ def pairings(rng):
             *some(far, 30, rng),
             *((real.nissl(a), real.nissl(b)) for a, b in some(far_slides, 20, rng)),
         ],
+        (False, "unlike sections of 3,000 cells"): [
+            (thinned(a, rng), thinned(b, rng)) for a, b in some(unlike, 30, rng)
+        ],
+        (False, "a quarter of an unlike section"): [(a[field(a, 0.25, rng)], b) for a, b in some(unlike, 30, rng)],
+        (False, "other genes under the same names"): [
+            with_other_genes(s, by_genes, rng) for s in real.hypothalamus() * 2
+        ],
+        (False, "a field of tissue that was cut away, by genes"): [cut_away(by_genes, rng) for _ in range(8)],
         (False, "another organ in the atlas"): [(section, real.atlas()) for section in not_brain],
     }
     return [(*kind, *pair) for kind, pairs in kinds.items() for pair in pairs]
 
 
-def is_accepted(section, reference):
+def outcome(section, reference, truth=None):
+    """Whether it is accepted, and whether it then lies more than a fifth of its width from the truth."""
     try:
-        st.register_atlas([section], reference) if isinstance(reference, st.Atlas) else st.register(section, reference)
+        fit = (
+            st.register_atlas([section], reference)
+            if isinstance(reference, st.Atlas)
+            else st.register(section, reference)
+        )
     except st.AlignmentError:
-        return False
-    return True
+        return False, False
+    if truth is None:
+        return True, False
+    found = fit.apply(section.obsm["spatial"] if isinstance(section, ad.AnnData) else section)
+    return True, np.median(np.linalg.norm(found - truth, axis=1)) > 0.2 * np.ptp(truth, axis=0).mean()
 
 
 if __name__ == "__main__":
     cases = pairings(np.random.default_rng(int(sys.argv[1]) if sys.argv[1:] else 0))
-    table = pd.DataFrame([(*case[:2], is_accepted(*case[2:])) for case in cases], columns=["right", "kind", "accepted"])
-    print(table.groupby(["right", "kind"], sort=False)["accepted"].agg(pairings="size", accepted="sum"))
+    rows = [(*case[:2], 1, *outcome(*case[2:])) for case in cases]
+    table = pd.DataFrame(rows, columns=["right", "kind", "pairings", "accepted", "misplaced"])
+    print(table.groupby(["right", "kind"], sort=False).sum().to_string())

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 import stwarp as st
+from stwarp._registration.contest import Candidate, leader
 from tissue import cells, error, rotation
 
 CLOSE = 70  # µm; the best similarity leaves about 90
@@ -66,6 +69,16 @@ def test_a_mirror_image_is_taken_only_when_clearly_better(plain, fitted):
     assert error(transform.apply(flipped), plain.truth[half]) < 1.2 * CLOSE
     assert (transform.jacobian(flipped) < 0).all()
     assert st.register(plain.xy, plain.target_xy, mirror=True).quality.mirrored
+
+
+@pytest.mark.parametrize(("strength", "overlap", "is_taken"), [(45, 1.0, True), (45, 0.7, False), (12, 0.7, True)])
+def test_a_mirror_image_gains_nothing_by_overlapping_more(strength, overlap, is_taken):
+    corners = np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]) / 2
+    problem = SimpleNamespace(size=1.0, marks=lambda matrix: corners @ matrix[:2, :2].T)
+    face_up = Candidate(problem, None, np.eye(3), strength, overlap)
+    face_down = Candidate(problem, None, np.diag([-1, 1, 1]), 80, 1.0)
+    unrelated = Candidate(problem, None, np.diag([-1, -1, 1]), 10, 1.0)
+    assert leader([face_up, face_down, unrelated]).mirrored == is_taken
 
 
 @pytest.mark.parametrize("model", ["rigid", "similarity", "affine"])

@@ -186,3 +186,21 @@ def test_an_image_mask_leaves_a_blot_out(plain, atlas):
 def test_useless_images_are_named(plain, array, message):
     with pytest.raises(ValueError, match=message):
         st.register(plain.source, st.Image(array))
+
+
+@pytest.mark.parametrize("centre", [(2300, 2000), (1500, 2500)])
+def test_a_small_field_is_found_by_its_genes(atlas, centre):
+    both = Sections.of(atlas, genes=True, n_cells=100_000)
+    inside = abs(both.truth - centre).max(axis=1) < 300  # an eighth as wide as the reference
+    transform = st.register(both.source[inside], both.target)
+    assert error(transform.apply(both.xy[inside]), both.truth[inside]) < CLOSE
+
+
+def test_a_gene_must_match_itself_but_a_column_of_numbers_need_not(with_genes):
+    source, target = with_genes.source, with_genes.target
+    source.X = np.roll(source.X, 7, axis=1)
+    with pytest.raises(st.AlignmentError, match="by expression"):
+        st.register(source, target)
+    for section in (source, target):
+        section.obsm["scores"] = np.log1p(section.X)
+    assert with_genes.error(st.register(source, target, features="scores")) < CLOSE

@@ -101,6 +101,17 @@ def test_other_organs_are_refused(data, allen):
         st.register_atlas([tumour], allen, um_per_unit=1)
 
 
+@pytest.mark.parametrize("degrees", [30, 115, 250])
+def test_a_sparse_pair_is_accepted_without_its_unlabelled_cells(data, degrees):
+    tables = (
+        pd.read_csv(data / f"heart/{name}.csv.gz").dropna(subset="acronym") for name in ("3_CN73_D2", "4_CN73_C2")
+    )
+    source, target = (cells(t[["x", "y"]].to_numpy(float), obs={"label": t["acronym"].values}) for t in tables)
+    source.obsm["spatial"] = source.obsm["spatial"] @ rotation(degrees)
+    st.tl.align(source, target)
+    assert st.metrics.label_agreement(source, target, "label").loc["all", "agreement"] > 0.8
+
+
 def test_sparse_serial_sections_agree_in_their_labels(data):
     source, target = (pd.read_csv(data / f"heart/CN73_E{number}.csv.gz").dropna(subset="acronym") for number in (1, 2))
     source, target = (

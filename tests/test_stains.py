@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import torch
 
 import stwarp as st
+from stwarp._registration.pictures import from_image
 from tissue import INNER, PIXELS, brightfield, cut, error, sponge
 
 SPONGE = sponge()
@@ -36,3 +38,10 @@ def test_landmarks_keep_the_last_word():
 def test_tissue_without_a_solid_core_is_tissue():
     image = st.Image(brightfield(SPONGE))
     assert st.register(image, image, init=0).overlap(INNER).mean() > 0.6
+
+
+def test_a_photograph_with_dark_tissue_all_round_is_not_taken_for_fluorescence():
+    xy = PIXELS[:80, :80]
+    amount = 0.1 + 0.04 * np.sin(xy / 6).prod(axis=-1) + 0.003 * np.linalg.norm(xy - 40, axis=-1)
+    found = from_image(st.Image(brightfield(amount)), None, "the image", torch.device("cpu"), None).raster.values[0]
+    assert np.corrcoef(found.flatten(), amount.ravel())[0, 1] > 0.9

@@ -137,9 +137,10 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
     description = " and ".join(groups)
     if blank := [side.name for side, channels in zip(sides, values, strict=True) if not len(channels)]:
         raise AlignmentError(f"In {blank[0]}, {description} is the same everywhere, so there is nothing to match.")
-    look = _GENE_LOOK if all(tables[0].genes for tables in groups.values()) else PLAIN
+    are_genes = all(tables[0].genes for tables in groups.values())
+    look, comparable = _GENE_LOOK if are_genes else PLAIN, are_genes and not any(own)
     sections = [
-        replace(section.with_values(v, int(has_density)), grain=_GRAIN * section.spacing, look=look)
+        replace(section.with_values(v, int(has_density), comparable), grain=_GRAIN * section.spacing, look=look)
         for section, v in zip(sections, values, strict=True)
     ]
     return Prepared(sections, sum(map(len, joint[0])), description)

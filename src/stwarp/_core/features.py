@@ -40,6 +40,7 @@ class Level:
     cuts: Tensor | None = None
     trust: float = 1.0
     denoise: bool = False
+    comparable: bool = False
 
     @property
     def pixel(self) -> float:
@@ -81,7 +82,7 @@ def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
         detail = _standardised(detail.div_((look.evenness * contrast + 1 - look.evenness).sqrt()), tissue)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
-    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise)
+    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise, raster.comparable)
 
 
 def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:

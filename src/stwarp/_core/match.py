@@ -54,6 +54,13 @@ def _log_volume(values: Tensor, weight: Tensor) -> Tensor:
     return factor.diagonal(dim1=1, dim2=2).log().sum(dim=1)
 
 
+def _sameness(mine: Tensor, theirs: Tensor, weight: Tensor) -> Tensor:
+    """The share of two sides' covariance that links each channel to itself, from -1 to 1."""
+    cross = ((mine - weighted_mean(mine, weight)) * weight) @ theirs.mT
+    left, sizes, right = torch.linalg.svd(cross.nan_to_num())
+    return ((left * right.mT).sum(dim=1) * sizes.square()).sum(dim=1) / (sizes.square().sum(dim=1) + 1e-12)
+
+
 class Match:
     """Each call samples the source, refits the contrast, takes an EM step and linearises what remains.
 
@@ -70,6 +77,7 @@ class Match:
         tissue = self.lattice.gather(self.observed[:, 0])
         self.strictness = tissue / (tissue.sum(dim=1, keepdim=True) + 1e-6) / observed.pixel**2
         self._trust = max(observed.trust, source.trust)
+        self._comparable = observed.comparable and source.comparable
         self.classes: Tensor | None = None
         self.unexplained: list[Tensor] = []  # the share of the detail's variance, at each call
         self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
@@ -114,7 +122,7 @@ class Match:
         self.classes = mixture.posterior(
             self.observed, residual, variance, seen, self.classes, prior + self._base_rates, self.known
         )
-        self._last = warped[:, :1], detail - predicted, natural
+        self._last = warped, detail - predicted, natural
 
         weight = torch.cat([edges, shared.expand_as(predicted)], dim=1) * self.classes[:, MATCH, None]
         pull = gradients * (weight * (self._independence(residual, weight) / variance))[:, None]
@@ -142,18 +150,22 @@ class Match:
 
     def agreement(self) -> Agreement:
         """The state of the match at the last call."""
-        source_cover, residual, natural = self._last
-        cover, detail = self.observed[:, :1], self.observed[:, 1:]
+        warped, residual, natural = self._last
+        cover, detail, source_cover = self.observed[:, :1], self.observed[:, 1:], warped[:, :1]
         shared = cover * source_cover
         information = (_log_volume(detail, shared.square()) - _log_volume(residual, shared.square())).clamp(min=0)
         samples = shared.square().sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE
         # A nat for each coefficient of the contrast, as in Akaike's criterion, or many channels match by luck.
         by_chance = detail.shape[1] * (len(self.source.channels) - 1) * self.order
+        evidence = (samples * information - by_chance).clamp(min=0) * self._trust**0.5
+        if self._comparable:
+            # Like layers of other cells can be predicted too, but only by trading one channel for another.
+            evidence *= _sameness(detail, warped[:, 1:], shared.square()).clamp(min=0).square()
         closeness = torch.exp(-0.5 * ((cover - source_cover) / _OUTLINE_TOLERANCE).square().clamp(max=40))
         mine, theirs = (slopes(c.unflatten(-1, self.grid.shape), self.grid) for c in (cover, source_cover))
         parallel = (mine * theirs).sum(dim=0).flatten(2).clamp(min=0) * self.grid.spacing[0] ** 2
         return Agreement(
-            detail=(samples * information - by_chance).clamp(min=0) * self._trust**0.5,
+            detail=evidence,
             outline=_OUTLINE_WORTH * (parallel * natural * self._own_edges * closeness).sum(dim=(1, 2)),
             correlation=(1 - torch.exp(-2 * information / detail.shape[1])).sqrt(),
             overlap=(shared.sum(dim=(1, 2)) / (cover.square().sum(dim=(1, 2)) + 1e-6)).clamp(max=1),

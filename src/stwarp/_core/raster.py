@@ -20,7 +20,8 @@ class Raster:
     the two after blurring is a mean over tissue alone. The first `amounts` channels cannot be negative, and are
     noisier where they are higher. `cuts` (*shape) marks edges made by the instrument and not by the tissue.
     `trust` is below 1 where errors are not sampling noise but patches, as in a stain. A warp between two such
-    rasters would chase those.
+    rasters would chase those. Between two rasters that are `comparable`, each channel surely measures one thing, as
+    with genes and cell counts, but not with stains or cluster numbers.
     """
 
     grid: Grid
@@ -29,6 +30,7 @@ class Raster:
     amounts: int = 1
     cuts: Tensor | None = None
     trust: float = 1.0
+    comparable: bool = False
 
     @property
     def is_stain(self) -> bool:

@@ -1,11 +1,12 @@
 """Refine many candidate poses briefly, keep the few best, and repeat at a finer scale."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from stwarp._core.features import Level, Look
@@ -21,6 +22,7 @@ from stwarp._registration.section import Section
 EVEN = Look(evenness=0.85)  # while poses compete, so that one bold structure does not decide
 _UNRELATED = 0.33  # of the section's size, between poses that are not versions of each other
 _MIRROR_MARGIN = (1.6, 2.0)  # a factor and nats
+_BROAD_PIXELS = 14
 
 
 class Problem(Protocol):
@@ -48,7 +50,8 @@ class Round:
     """`caution` weighs the prior's energy against the match. Early on it is low, to spare badly bent sections.
 
     `memory` is the share of a strength that is carried over from the round before, and `bonus` is extra weight for
-    as much of the outline as the detail bears out.
+    as much of the outline as the detail bears out. `broad` weighs the agreement of broad structure, which a warp
+    that was fitted to the detail has had little chance to bring about.
     """
 
     pixels: float
@@ -59,6 +62,7 @@ class Round:
     caution: float = 0.8
     memory: float = 0.0
     bonus: float = 0.0
+    broad: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +73,7 @@ class Candidate:
     warp: Warp
     matrix: np.ndarray
     strength: float
+    overlap: float = 1.0
 
     @cached_property
     def marks(self) -> np.ndarray:
@@ -108,6 +113,9 @@ def leader(candidates: Sequence[Candidate]) -> Candidate:
     hands, other = _standings(candidates)
     chance = other.strength if other else 0.0
     factor, nats = _MIRROR_MARGIN
+    # Opposite parts of a symmetric organ overlap more when one is turned over, which is no sign that it was.
+    overlaps = {c.mirrored: c.overlap for c in hands}
+    factor *= max(1.0, overlaps.get(True, 0.0) / max(overlaps.get(False, 1.0), 0.5)) ** 2
     return max(hands, key=lambda c: (c.strength - chance - nats) / factor if c.mirrored else c.strength - chance)
 
 
@@ -135,14 +143,17 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
         match = Match(*problem.levels(this.pixels, this.look, warp), warp.modes, 1, Known())
         fit = solve([match], warp, prior, this.steps)
         agreement = match.agreement()
-        borne_out = this.bonus * agreement.outline.minimum(agreement.detail)
-        strengths = (problem.evidence(agreement, this.pixels) + borne_out - this.caution * fit.cost).nan_to_num(0, 0, 0)
-        strengths = strengths.cpu().lerp(strengths.new_tensor([c.strength for c in group], device="cpu"), this.memory)
-        found = zip(group, fit.warp.matrix.cpu().numpy(), strengths.tolist(), strict=True)
-        results += [
-            replace(c, warp=fit.warp[i : i + 1], matrix=matrix.astype(float), strength=strength)
-            for i, (c, matrix, strength) in enumerate(found)
-        ]
+        evidence = problem.evidence(agreement, this.pixels) + this.bonus * agreement.outline.minimum(agreement.detail)
+        if this.broad:
+            broad = Match(*problem.levels(_BROAD_PIXELS, this.look, warp), warp.modes, 1, Known())
+            broad(fit.warp(broad.points))
+            evidence += this.broad * broad.agreement().detail
+        strengths, overlaps = (
+            torch.stack([evidence - this.caution * fit.cost, agreement.overlap]).nan_to_num(0, 0, 0).cpu()
+        )
+        strengths = strengths.lerp(strengths.new_tensor([c.strength for c in group]), this.memory)
+        found = zip(fit.warp.matrix.cpu().numpy().astype(float), strengths.tolist(), overlaps.tolist(), strict=True)
+        results += [Candidate(problem, fit.warp[i : i + 1], *figures) for i, figures in enumerate(found)]
     return results
 
 

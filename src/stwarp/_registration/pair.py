@@ -28,15 +28,15 @@ _PLAIN_LEAD = 2.5
 _SHRINKAGE = 0.05  # between sections whose units are known
 _ENTRANTS = 10
 _ROUNDS = (Round(pixels=24, modes=24, steps=6, keep=4), Round(pixels=44, modes=48, steps=6, keep=4))
-_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, look=Look(evenness=0.1), caution=1.3)
+_TIEBREAK = Round(pixels=66, modes=48, steps=4, keep=5, look=Look(evenness=0.1), caution=0.7, bonus=0.3, broad=1.6)
 _COARSEST, _FINEST = 32, 130
 _DENOISED_ZOOM, _DENOISED_FINEST = 1.9, 100
 _WIDE_SURROUND = 8.0  # keeps broad structures in view at those finer levels
 _MORE_EVIDENCE = 1.15  # times; a finer level with less makes the fit worse
 _CLOSE_LIKENESS = 0.35  # a correlation
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
-_ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
-_LARGEST_RATIO = 6.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
+_LARGEST_RATIO = 12.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
+_LIKELY_RATIO = 6.0  # beyond which different kinds of data are taken to be in different units
 _CORNERS = np.array([[-0.4, -0.4], [-0.4, 0.4], [0.4, -0.4], [0.4, 0.4]])
 
 
@@ -94,11 +94,13 @@ def _prior(moving: Section, fixed: Section) -> Prior:
 
 def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tuple[list[float], int]]:
     """Scales to search and the channels to take as shared, from the likeliest on."""
-    stated = _same_units_scale(moving, fixed)
-    plausible = 1 / _LARGEST_RATIO < stated < _LARGEST_RATIO
-    if _scale_is_known(moving, fixed) or options.model == "rigid":
+    stated, comparable = _same_units_scale(moving, fixed), moving.raster.comparable and fixed.raster.comparable
+    is_fixed = _scale_is_known(moving, fixed) or options.model == "rigid"
+    largest = _LARGEST_RATIO if is_fixed or comparable else _LIKELY_RATIO
+    plausible = 1 / largest < stated < largest
+    if is_fixed:
         if not plausible:
-            raise verdict.sizes_differ(stated, (1 / _LARGEST_RATIO, _LARGEST_RATIO))
+            raise verdict.sizes_differ(stated, (1 / largest, largest))
         likely, others = [stated], []
     else:
         likely = [stated] * plausible + [1.0] * int(abs(np.log(stated)) > 0.08)
@@ -106,11 +108,11 @@ def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tup
     yield likely, options.shared
     if others:
         yield others, options.shared
-    if options.shared:
+    if options.shared and not comparable:
         yield likely, 0
 
 
-def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candidate]:
+def find_pose(moving: Section, fixed: Section, options: Options, *, is_link: bool) -> list[Candidate]:
     """The finalists of a search that widens until one pose stands clear of the rest."""
     finalists: list[Candidate] = []
     for scales, shared in _attempts(moving, fixed, options):
@@ -124,7 +126,11 @@ def find_pose(moving: Section, fixed: Section, options: Options) -> list[Candida
         # A scale that was only guessed needs more to show for itself.
         is_stated = np.isclose(leader(finalists).problem.size, _same_units_scale(moving, fixed))
         if verdict.is_plain(finalists, _PLAIN_LEAD * (1 if is_stated else 1.5)):
-            return finalists
+            break
+    # The tiebreak hears more evidence, so a pose that is far ahead and past the bar without it needs none.
+    bar = verdict.pair_bar(finalists, options, is_link=is_link)
+    if verdict.is_plain(finalists, _PLAIN_LEAD) and verdict.convinces(finalists, bar):
+        return finalists
     return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
 
 
@@ -177,11 +183,9 @@ def _fitted(moving: Section, fixed: Section, options: Options, *, is_link: bool)
     if start := guidance.starting_pairs(moving, options):
         pair, warp = _given_pose(moving, fixed, start, options)
     else:
-        finalists = find_pose(moving, fixed, options.stage(0.0, 0.5))
+        finalists = find_pose(moving, fixed, options.stage(0.0, 0.5), is_link=is_link)
         best = leader(finalists)
-        is_whole = best.mirrored == bool(options.mirror) and 1 / _ALIKE < best.problem.size < _ALIKE
-        bar = verdict.NEIGHBOURS if is_link else verdict.PAIR if is_whole else verdict.PIECE
-        quality = verdict.judge(finalists, options, bar)
+        quality = verdict.judge(finalists, options, verdict.pair_bar(finalists, options, is_link=is_link))
         assert isinstance(best.problem, Pair)
         pair, warp, coarsest = best.problem, best.warp, _COARSEST
 

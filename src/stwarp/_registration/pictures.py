@@ -23,6 +23,7 @@ _CLOSING = 0.012  # of the tissue's size; narrower gaps are tissue
 _OPENING = 0.04  # of the tissue's size; thinner things that stand alone are frames, streaks and dust
 _SPONGY = 0.45
 _LEAST_HUE = 0.35  # of the darkness
+_LIGHT = 0.4  # of the brightest parts, for the darkest
 _COLOURS = 1
 _TRUST = 0.3
 _GRAIN = 1.2  # pixels
@@ -76,10 +77,11 @@ def _stain(pixels: Tensor, usable: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     exposed = exposed if exposed.sum() > 100 else usable
     inner = shrink(functional.pad(exposed, (1, 1, 1, 1)), 3)[1:-1, 1:-1]
     rim = grey[exposed & ~inner]
-    # Where tissue fills the image the rim is tissue too, but its median still lies on the background's side.
-    if rim.median() <= grey[exposed].mean().clamp(min=0):
-        return _fluorescence(pixels, usable)
     is_clear = (rim - rim.median()).abs().median() < 0.2 * grey[exposed].std()
+    # Where tissue fills the image the rim is tissue too, but a colour image with nothing near black is a photograph.
+    is_light = len(pixels) == 3 and _quantile(grey[exposed], 0.02) > _LIGHT * _quantile(grey[exposed], 0.98) > 0
+    if rim.median() <= grey[exposed].mean().clamp(min=0) and (is_clear or not is_light):
+        return _fluorescence(pixels, usable)
     lightest = exposed & (grey >= (rim.median() if is_clear else _quantile(grey[exposed], 0.95)))
     return _absorbance(pixels, _quantile(pixels[:, lightest], 0.5), usable & (grey != 0))
 

@@ -54,8 +54,8 @@ class Section:
         """About `count` positions spread evenly over the tissue, in the user's units."""
         return self.to_frame.inverse(self.raster.probes(count).cpu().numpy())
 
-    def with_values(self, values: Tensor, amounts: int) -> "Section":
-        return replace(self, raster=replace(self.raster, values=values, amounts=amounts))
+    def with_values(self, values: Tensor, amounts: int, comparable: bool = False) -> "Section":
+        return replace(self, raster=replace(self.raster, values=values, amounts=amounts, comparable=comparable))
 
     def footprint(self) -> Footprint:
         raster, margin = self.raster, 3 * _FOOTPRINT_PIXEL

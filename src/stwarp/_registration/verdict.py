@@ -20,6 +20,7 @@ _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach 
 _LEAST_LIKENESS = 0.62
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
+_ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
 _FREE_PATTERNS = 2  # the atlas's bar allows for a stain's colours
 _PER_PATTERN = (2.0, 0.03)  # nats and lead; with 12, other organs mostly reach 35 to 45 nats, and leads near 1.2
 
@@ -34,21 +35,30 @@ class Bar:
 
 
 PAIR = Bar(
-    strength=17.0,
-    lead=1.8,
+    strength=31.0,
+    lead=1.75,
     advice="Check that both sections show the same tissue. Then try other `features`, or give the pose with "
     "`landmarks` or `init`.",
 )
-# A piece of a larger section, or a mirror image, has many more ways to fit by chance.
-PIECE = replace(PAIR, strength=20.0, lead=2.0)
+# A piece of a larger section has many more ways to fit by chance, and few sections lie face down.
+PIECE, FACE_DOWN = replace(PAIR, strength=36.0), replace(PAIR, strength=50.0)
 # The user has said that the sections of a stack belong together.
-NEIGHBOURS = replace(PAIR, strength=14.0, lead=1.5)
+NEIGHBOURS = replace(PAIR, strength=25.0, lead=1.5)
 ATLAS = Bar(
     strength=34.0,
     lead=1.2,
     advice="Check that the section comes from this organ. Then give `um_per_unit`, `plane` or `levels` to narrow "
     "the search, or give the pose with `landmarks`.",
 )
+
+
+def pair_bar(finalists: Sequence[Candidate], options: Options, *, is_link: bool) -> Bar:
+    best = leader(finalists)
+    if is_link:
+        return NEIGHBOURS
+    if best.mirrored != bool(options.mirror):
+        return FACE_DOWN
+    return PAIR if 1 / _ALIKE < best.problem.size < _ALIKE else PIECE
 
 
 def atlas_bar(section: Section, options: Options) -> Bar:
