@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import anndata as ad
+import numpy as np
 import pandas as pd
 import scanpy
 
@@ -69,6 +70,22 @@ def xenium_brain():
 
 def hypothalamus():
     return [ad.read_h5ad(path) for path in sorted((DATA / "hypothalamus").glob("*.h5ad"))]
+
+
+def labelled():
+    """Sections of three organs, each with its regions in obs["label"]."""
+
+    def with_labels(xy, labels):
+        return ad.AnnData(obs={"label": labels.astype(str).to_numpy()}, obsm={"spatial": np.asarray(xy, float)})
+
+    brain = pd.read_parquet(DATA / "merfish_series/cells.parquet").groupby("section")
+    heart = (pd.read_csv(path).dropna(subset="acronym") for path in sorted((DATA / "heart").iterdir()))
+    spots = pd.read_csv(DATA / "dlpfc/spots.csv.gz").groupby("sample")
+    return [
+        [with_labels(table[["x", "y"]], table["broad"]) for _, table in brain][4:-2],
+        [with_labels(table[["x", "y"]], table["acronym"]) for table in heart],
+        [with_labels(table[["pxl_col", "pxl_row"]], table["cluster"]) for _, table in spots],
+    ]
 
 
 def cortex():

@@ -85,6 +85,7 @@ def pairings(rng):
     far_slides = [(a, b) for a, b in combinations(range(60, 620), 2) if b - a >= 120]
     not_brain = [*hearts, *tumours, *stains, *cortex[::3]]
     by_genes, dense = real.xenium_brain(), [*brains[3:-2:2], *replicates, *tumours]
+    zoned = real.labelled()
     unlike = [*product(brains[3:-2], (*hearts, *tumours)), *far]
     kinds = {
         (True, "halves of one section"): [halves(xy, rng) for xy in (*levels.values(), *hearts, *tumours)],
@@ -116,6 +117,14 @@ def pairings(rng):
             with_other_genes(s, by_genes, rng) for s in real.hypothalamus() * 2
         ],
         (False, "a field of tissue that was cut away, by genes"): [cut_away(by_genes, rng) for _ in range(8)],
+        (True, "serial sections, by labels"): [
+            two
+            for part in (zoned[0][8:], zoned[1][:2], zoned[1][2:], zoned[2][:4], zoned[2][4:])
+            for two in list(pairwise(part))[:8]
+        ],
+        (False, "other organs, by labels"): [
+            two for a, b in combinations(zoned, 2) for two in some(product(a, b), 7, rng)
+        ],
         (False, "another organ in the atlas"): [(section, real.atlas()) for section in not_brain],
     }
     return [(*kind, *pair) for kind, pairs in kinds.items() for pair in pairs]
@@ -123,11 +132,12 @@ def pairings(rng):
 
 def outcome(section, reference, truth=None):
     """Whether it is accepted, and whether it then lies more than a fifth of its width from the truth."""
+    features = "label" if "label" in getattr(section, "obs", ()) else "auto"
     try:
         fit = (
             st.register_atlas([section], reference)
             if isinstance(reference, st.Atlas)
-            else st.register(section, reference)
+            else st.register(section, reference, features=features)
         )
     except st.AlignmentError:
         return False, False

@@ -105,6 +105,16 @@ def test_clusters_named_differently_in_each_section(with_genes):
     assert with_genes.error(st.register(with_genes.source, with_genes.target, features="true_region")) < 1.5 * CLOSE
 
 
+def test_unrelated_zones_are_refused_though_they_could_be_bent_to_look_alike(with_genes):
+    for seed, section in enumerate((with_genes.source, with_genes.target)):
+        xy = section.obsm["spatial"]
+        centres = np.random.default_rng(seed).choice(xy, 7)
+        section.obs["zone"] = np.linalg.norm(xy[:, None] - centres, axis=2).argmin(axis=1).astype(str)
+    oval = np.linalg.norm(with_genes.truth - [3300, 2400], axis=1) < 1900
+    with pytest.raises(st.AlignmentError, match="by zone"):
+        st.register(with_genes.source[oval], with_genes.target, features="zone")
+
+
 def test_spots_by_genes(atlas):
     sections = Sections.of(atlas, genes=True)
     assert sections.error(st.register(spots(sections.source), spots(sections.target))) < CLOSE

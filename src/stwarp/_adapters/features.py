@@ -10,6 +10,7 @@ from torch import Tensor
 
 from stwarp._adapters.sides import Side
 from stwarp._core.features import PLAIN, Look
+from stwarp._core.raster import Kind
 from stwarp._errors import AlignmentError, UnusableSection
 from stwarp._registration.channels import Measured, Table, joint_channels, shared_columns, total_counts
 from stwarp._registration.options import Options, Progress
@@ -138,9 +139,10 @@ def _with_tables(sides: Sequence[Side], groups: dict[str, list[Table]], device: 
     if blank := [side.name for side, channels in zip(sides, values, strict=True) if not len(channels)]:
         raise AlignmentError(f"In {blank[0]}, {description} is the same everywhere, so there is nothing to match.")
     are_genes = all(tables[0].genes for tables in groups.values())
-    look, comparable = _GENE_LOOK if are_genes else PLAIN, are_genes and not any(own)
+    look = _GENE_LOOK if are_genes else PLAIN
+    kind: Kind = "counts" if are_genes and not any(own) else "labels"
     sections = [
-        replace(section.with_values(v, int(has_density), comparable), grain=_GRAIN * section.spacing, look=look)
+        replace(section.with_values(v, int(has_density), kind), grain=_GRAIN * section.spacing, look=look)
         for section, v in zip(sections, values, strict=True)
     ]
     return Prepared(sections, sum(map(len, joint[0])), description)

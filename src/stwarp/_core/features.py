@@ -9,7 +9,7 @@ from torch import Tensor
 
 from stwarp._core.denoise import denoised
 from stwarp._core.grid import Grid, along_axes, smoother, with_slopes
-from stwarp._core.raster import Raster
+from stwarp._core.raster import Kind, Raster
 
 _MARGIN = 2.0  # pixels of empty ground around the tissue
 _DEPTH_BLUR = 0.5  # pixels; a section is thin, so a volume is blurred less across its planes than within them
@@ -40,7 +40,7 @@ class Level:
     cuts: Tensor | None = None
     trust: float = 1.0
     denoise: bool = False
-    comparable: bool = False
+    kind: Kind = None
 
     @property
     def pixel(self) -> float:
@@ -82,7 +82,7 @@ def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
         detail = _standardised(detail.div_((look.evenness * contrast + 1 - look.evenness).sqrt()), tissue)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
-    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise, raster.comparable)
+    return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise, raster.kind)
 
 
 def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:

@@ -55,10 +55,11 @@ def _log_volume(values: Tensor, weight: Tensor) -> Tensor:
 
 
 def _sameness(mine: Tensor, theirs: Tensor, weight: Tensor) -> Tensor:
-    """The share of two sides' covariance that links each channel to itself, from -1 to 1."""
+    """From 0 to 1, the square of the share of two sides' covariance that links each channel to itself."""
     cross = ((mine - weighted_mean(mine, weight)) * weight) @ theirs.mT
     left, sizes, right = torch.linalg.svd(cross.nan_to_num())
-    return ((left * right.mT).sum(dim=1) * sizes.square()).sum(dim=1) / (sizes.square().sum(dim=1) + 1e-12)
+    same = ((left * right.mT).sum(dim=1) * sizes.square()).sum(dim=1)
+    return (same / (sizes.square().sum(dim=1) + 1e-12)).clamp(min=0).square()
 
 
 class Match:
@@ -77,7 +78,7 @@ class Match:
         tissue = self.lattice.gather(self.observed[:, 0])
         self.strictness = tissue / (tissue.sum(dim=1, keepdim=True) + 1e-6) / observed.pixel**2
         self._trust = max(observed.trust, source.trust)
-        self._comparable = observed.comparable and source.comparable
+        self._are_counts = observed.kind == source.kind == "counts"
         self.classes: Tensor | None = None
         self.unexplained: list[Tensor] = []  # the share of the detail's variance, at each call
         self._cuts = None if observed.cuts is None or source.cuts is None else (observed.cuts.flatten(), source.cuts)
@@ -125,7 +126,8 @@ class Match:
         self._last = warped, detail - predicted, natural
 
         weight = torch.cat([edges, shared.expand_as(predicted)], dim=1) * self.classes[:, MATCH, None]
-        pull = gradients * (weight * (self._independence(residual, weight) / variance))[:, None]
+        independence = (_GAIN * self._trust / _PIXELS_PER_SAMPLE) * self._roughness(residual, weight)[..., None]
+        pull = gradients * (weight * (independence / variance))[:, None]
         force = (pull * residual[:, None]).sum(dim=2)
         curvature = torch.stack([(row[:, None] * gradients).sum(dim=2) for row in pull.unbind(dim=1)], dim=1)
         return Pull(self.lattice.gather(force), self.lattice.gather(curvature))
@@ -140,32 +142,36 @@ class Match:
             natural = 1 - self._cuts[0] * sample(self._cuts[1][None, None], source.grid, pixels)
         return sampled[:, 0], sampled[:, 1:], natural
 
-    def _independence(self, residual: Tensor, weight: Tensor) -> Tensor:
-        """Independent samples per pixel in each channel, judged by how fast its residual changes."""
+    def _roughness(self, residual: Tensor, weight: Tensor) -> Tensor:
+        """How fast each channel's residual changes, which says how independent its pixels are. About 1 for noise."""
         image, mask = residual.unflatten(-1, self.grid.shape), weight.unflatten(-1, self.grid.shape)
         roughness = (image.diff(dim=-1).square() * mask[..., 1:]).sum(dim=(2, 3))
         roughness += (image.diff(dim=-2).square() * mask[..., 1:, :]).sum(dim=(2, 3))
-        roughness = (roughness + 1e-3) / ((residual.square() * weight).sum(dim=2) + 1e-3)
-        return (_GAIN * self._trust / _PIXELS_PER_SAMPLE) * roughness[..., None]
+        return (roughness + 1e-3) / ((residual.square() * weight).sum(dim=2) + 1e-3)
 
-    def agreement(self) -> Agreement:
-        """The state of the match at the last call."""
+    def _evidence(self, information: Tensor, weight: Tensor, zoned: bool) -> Tensor:
+        """Nats against chance, from those of one independent sample."""
+        (warped, residual, _), detail = self._last, self.observed[:, 1:]
+        nats = information * weight.sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE
+        # A nat for each coefficient of the contrast, as in Akaike's criterion, or many channels match by luck.
+        by_chance = detail.shape[1] * (warped.shape[1] - 1) * self.order
+        if zoned:
+            nats = nats * self._roughness(residual, weight.expand_as(residual)).mean(dim=1).clamp(max=1).square()
+        evidence = (nats - by_chance).clamp(min=0) * self._trust**0.5
+        # Like layers of other cells can be predicted too, but only by trading one channel for another.
+        return evidence * _sameness(detail, warped[:, 1:], weight) if self._are_counts else evidence
+
+    def agreement(self, *, zoned: bool = False) -> Agreement:
+        """The state of the match at the last call. If `zoned`, pixels count for less the smoother the residual is."""
         warped, residual, natural = self._last
         cover, detail, source_cover = self.observed[:, :1], self.observed[:, 1:], warped[:, :1]
         shared = cover * source_cover
         information = (_log_volume(detail, shared.square()) - _log_volume(residual, shared.square())).clamp(min=0)
-        samples = shared.square().sum(dim=(1, 2)) / _PIXELS_PER_SAMPLE
-        # A nat for each coefficient of the contrast, as in Akaike's criterion, or many channels match by luck.
-        by_chance = detail.shape[1] * (len(self.source.channels) - 1) * self.order
-        evidence = (samples * information - by_chance).clamp(min=0) * self._trust**0.5
-        if self._comparable:
-            # Like layers of other cells can be predicted too, but only by trading one channel for another.
-            evidence *= _sameness(detail, warped[:, 1:], shared.square()).clamp(min=0).square()
         closeness = torch.exp(-0.5 * ((cover - source_cover) / _OUTLINE_TOLERANCE).square().clamp(max=40))
         mine, theirs = (slopes(c.unflatten(-1, self.grid.shape), self.grid) for c in (cover, source_cover))
         parallel = (mine * theirs).sum(dim=0).flatten(2).clamp(min=0) * self.grid.spacing[0] ** 2
         return Agreement(
-            detail=evidence,
+            detail=self._evidence(information, shared.square(), zoned),
             outline=_OUTLINE_WORTH * (parallel * natural * self._own_edges * closeness).sum(dim=(1, 2)),
             correlation=(1 - torch.exp(-2 * information / detail.shape[1])).sqrt(),
             overlap=(shared.sum(dim=(1, 2)) / (cover.square().sum(dim=(1, 2)) + 1e-6)).clamp(max=1),

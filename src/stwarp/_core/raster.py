@@ -4,12 +4,16 @@ from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 from types import EllipsisType
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from stwarp._core.grid import Grid
+
+# A channel of counts, of cells or of genes, measures the same thing in any section. One of labels or scores need not.
+Kind = Literal["counts", "labels"] | None
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,7 @@ class Raster:
     the two after blurring is a mean over tissue alone. The first `amounts` channels cannot be negative, and are
     noisier where they are higher. `cuts` (*shape) marks edges made by the instrument and not by the tissue.
     `trust` is below 1 where errors are not sampling noise but patches, as in a stain. A warp between two such
-    rasters would chase those. Between two rasters that are `comparable`, each channel surely measures one thing, as
-    with genes and cell counts, but not with stains or cluster numbers.
+    rasters would chase those.
     """
 
     grid: Grid
@@ -30,7 +33,7 @@ class Raster:
     amounts: int = 1
     cuts: Tensor | None = None
     trust: float = 1.0
-    comparable: bool = False
+    kind: Kind = None
 
     @property
     def is_stain(self) -> bool:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from stwarp._core.features import Level, Look, level
 from stwarp._core.match import Agreement, Match
+from stwarp._core.mixture import Known
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
@@ -36,7 +37,7 @@ _MORE_EVIDENCE = 1.15  # times; a finer level with less makes the fit worse
 _CLOSE_LIKENESS = 0.35  # a correlation
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _LARGEST_RATIO = 12.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
-_LIKELY_RATIO = 6.0  # beyond which different kinds of data are taken to be in different units
+_LIKELY_RATIO = 6.0  # beyond which anything but two sets of counts is taken to be in different units
 _CORNERS = np.array([[-0.4, -0.4], [-0.4, 0.4], [0.4, -0.4], [0.4, 0.4]])
 
 
@@ -94,9 +95,9 @@ def _prior(moving: Section, fixed: Section) -> Prior:
 
 def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tuple[list[float], int]]:
     """Scales to search and the channels to take as shared, from the likeliest on."""
-    stated, comparable = _same_units_scale(moving, fixed), moving.raster.comparable and fixed.raster.comparable
+    stated, are_counts = _same_units_scale(moving, fixed), moving.raster.kind == fixed.raster.kind == "counts"
     is_fixed = _scale_is_known(moving, fixed) or options.model == "rigid"
-    largest = _LARGEST_RATIO if is_fixed or comparable else _LIKELY_RATIO
+    largest = _LARGEST_RATIO if is_fixed or are_counts else _LIKELY_RATIO
     plausible = 1 / largest < stated < largest
     if is_fixed:
         if not plausible:
@@ -108,7 +109,7 @@ def _attempts(moving: Section, fixed: Section, options: Options) -> Iterator[tup
     yield likely, options.shared
     if others:
         yield others, options.shared
-    if options.shared and not comparable:
+    if options.shared and not are_counts:
         yield likely, 0
 
 
@@ -132,6 +133,15 @@ def find_pose(moving: Section, fixed: Section, options: Options, *, is_link: boo
     if verdict.is_plain(finalists, _PLAIN_LEAD) and verdict.convinces(finalists, bar):
         return finalists
     return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
+
+
+def _beyond_zones(pair: Pair, warp: Warp) -> float:
+    """The most nats that labels can show. Any two maps of wide zones can be bent to look alike, up to a smooth rest."""
+    if not pair.observed.raster.kind == pair.source.raster.kind == "labels":
+        return np.inf
+    match = Match(*pair.levels(_ROUNDS[-1].pixels, EVEN), warp.modes, 1, Known())
+    match(warp(match.points))
+    return float(match.agreement(zoned=True).detail)
 
 
 def _reversed(pairs: Pairs | None, pair: Pair, warp: Warp) -> Pairs | None:
@@ -185,9 +195,10 @@ def _fitted(moving: Section, fixed: Section, options: Options, *, is_link: bool)
     else:
         finalists = find_pose(moving, fixed, options.stage(0.0, 0.5), is_link=is_link)
         best = leader(finalists)
-        quality = verdict.judge(finalists, options, verdict.pair_bar(finalists, options, is_link=is_link))
         assert isinstance(best.problem, Pair)
         pair, warp, coarsest = best.problem, best.warp, _COARSEST
+        bar = verdict.pair_bar(finalists, options, is_link=is_link)
+        quality = verdict.judge(finalists, options, bar, _beyond_zones(pair, warp))
 
     observed, source = pair.observed, pair.source
     unit = moving.unit * (pair.scale if pair.swapped else 1)

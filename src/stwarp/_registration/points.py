@@ -133,6 +133,6 @@ def from_points(
     if weights is not None:
         counts = rasterize(xy, to_frame, grid, device, lambda rows: weights[rows, None])[0]
     counts = counts * tissue
-    raster = Raster(grid, tissue, counts[None] * (tissue.sum() / counts.sum()), comparable=True).trimmed()
+    raster = Raster(grid, tissue, counts[None] * (tissue.sum() / counts.sum()), kind="counts").trimmed()
     raster = replace(raster, cuts=straight_edges(raster, spacing))
     return Section(raster, to_frame, max(_GRAIN * spacing, pixel), spacing, um_per_unit)

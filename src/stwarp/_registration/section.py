@@ -9,7 +9,7 @@ from torch import Tensor
 from stwarp._core.features import PLAIN, Look
 from stwarp._core.grid import Grid, smooth
 from stwarp._core.morphology import shrink
-from stwarp._core.raster import Raster
+from stwarp._core.raster import Kind, Raster
 from stwarp._values.steps import Footprint, Linear
 
 _STRAIGHT_LENGTH = 0.45  # of an edge, beyond which it is taken for the side of a field of view
@@ -54,8 +54,8 @@ class Section:
         """About `count` positions spread evenly over the tissue, in the user's units."""
         return self.to_frame.inverse(self.raster.probes(count).cpu().numpy())
 
-    def with_values(self, values: Tensor, amounts: int, comparable: bool = False) -> "Section":
-        return replace(self, raster=replace(self.raster, values=values, amounts=amounts, comparable=comparable))
+    def with_values(self, values: Tensor, amounts: int, kind: Kind = None) -> "Section":
+        return replace(self, raster=replace(self.raster, values=values, amounts=amounts, kind=kind))
 
     def footprint(self) -> Footprint:
         raster, margin = self.raster, 3 * _FOOTPRINT_PIXEL

@@ -105,10 +105,13 @@ def against_section_in_stack(
     return "Neither the atlas nor its neighbours show which way round it lies." if is_guess else None
 
 
-def judge(finalists: Sequence[Candidate], options: Options, bar: Bar) -> Quality:
-    """The leader's standing. Raises unless it clears the bar or the user has vouched for its angle."""
-    strength, lead = leader(finalists).strength, _lead(finalists)
-    if options.angle is None and not convinces(finalists, bar):
+def judge(finalists: Sequence[Candidate], options: Options, bar: Bar, ceiling: float = np.inf) -> Quality:
+    """The leader's standing, with a strength of at most `ceiling`.
+
+    Raises unless it clears the bar or the user has vouched for its angle.
+    """
+    strength, lead = min(leader(finalists).strength, ceiling), _lead(finalists)
+    if options.angle is None and (strength < bar.strength or not convinces(finalists, bar)):
         if strength < bar.strength:
             cause = f"the best pose has a strength of {max(strength, 0):.1f}, and a match needs {bar.strength:.0f}"
         else:
