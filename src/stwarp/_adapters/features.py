@@ -189,7 +189,8 @@ def _with_own_tables(side: Side, groups: dict[str, list[Table]], device: torch.d
     """For a side whose columns the other side lacks: the contrast fit finds how they relate to it."""
     prepared = _with_tables([side], groups, device)
     section = prepared.sections[0]
+    values, amounts = section.raster.values, section.raster.amounts
     if side.is_lattice and side.genes:
-        amount = total_counts(Measured(section, side.fitted_xy, side.genes))
-        section = section.with_values(torch.cat([amount, section.raster.values]), 1)
-    return section, prepared.description
+        values, amounts = torch.cat([total_counts(Measured(section, side.fitted_xy, side.genes)), values]), 1
+    # Its patterns were found in it alone, so they are of no kind that another section shares.
+    return section.with_values(values, amounts, kind=None), prepared.description
