@@ -96,7 +96,7 @@ def enter(problem: Problem, scores: Tensor, matrices: Tensor, options: Options) 
     return [Candidate(problem, warps[i : i + 1], matrix, score) for i, (matrix, score) in enumerate(found)]
 
 
-def _standings(candidates: Sequence[Candidate]) -> tuple[list[Candidate], Candidate | None]:
+def standings(candidates: Sequence[Candidate]) -> tuple[list[Candidate], Candidate | None]:
     """The best of each handedness, strongest first, and the strongest pose unrelated to both."""
     ranked = sorted(candidates, key=lambda c: -c.strength)
     hands = [ranked[0], *[c for c in ranked if c.mirrored != ranked[0].mirrored][:1]]
@@ -105,12 +105,12 @@ def _standings(candidates: Sequence[Candidate]) -> tuple[list[Candidate], Candid
 
 def rival(candidates: Sequence[Candidate]) -> Candidate | None:
     """The strongest pose that is plainly another. The best mirror image is no rival: tissue is often symmetric."""
-    return _standings(candidates)[1]
+    return standings(candidates)[1]
 
 
 def leader(candidates: Sequence[Candidate]) -> Candidate:
     """The strongest, but a mirror image only if it rises clearly further above the rival than the other hand does."""
-    hands, other = _standings(candidates)
+    hands, other = standings(candidates)
     chance = other.strength if other else 0.0
     factor, nats = _MIRROR_MARGIN
     # Opposite parts of a symmetric organ overlap more when one is turned over, which is no sign that it was.
@@ -130,7 +130,7 @@ def shortlist(candidates: Sequence[Candidate], count: int, apart: float) -> list
         kept.append(ranked[first])
         reach = apart * ranked[first].problem.size * len(ranked[first].marks) ** 0.5
         is_open &= np.linalg.norm(marks - marks[first], axis=1) > reach
-    hands, other = _standings(ranked)
+    hands, other = standings(ranked)
     return list(dict.fromkeys([*kept, *hands, *filter(None, [other])]))
 
 

@@ -12,7 +12,7 @@ from stwarp._core.mixture import Known
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
-from stwarp._registration.contest import EVEN, Candidate, Round, contest, enter, leader, shortlist
+from stwarp._registration.contest import EVEN, Candidate, Round, contest, enter, leader, play, shortlist, standings
 from stwarp._registration.diagnosis import with_distortion
 from stwarp._registration.finishing import finishing_flows
 from stwarp._registration.options import Options, Pairs
@@ -128,11 +128,13 @@ def find_pose(moving: Section, fixed: Section, options: Options, *, is_link: boo
         is_stated = np.isclose(leader(finalists).problem.size, _same_units_scale(moving, fixed))
         if verdict.is_plain(finalists, _PLAIN_LEAD * (1 if is_stated else 1.5)):
             break
-    # The tiebreak hears more evidence, so a pose that is far ahead and past the bar without it needs none.
-    bar = verdict.pair_bar(finalists, options, is_link=is_link)
-    if verdict.is_plain(finalists, _PLAIN_LEAD) and verdict.convinces(finalists, bar):
+    if not verdict.is_plain(finalists, _PLAIN_LEAD):
+        return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
+    if verdict.convinces(finalists, verdict.pair_bar(finalists, options, is_link=is_link)):
         return finalists
-    return contest(shortlist(finalists, _TIEBREAK.keep, 0.1), [_TIEBREAK], _prior(moving, fixed), options)
+    # The pose is settled, and only its strength and its hand are in doubt.
+    hands, other = standings(finalists)
+    return [*play(hands, _TIEBREAK, _prior(moving, fixed)), *filter(None, [other])]
 
 
 def _beyond_zones(pair: Pair, warp: Warp) -> float:
