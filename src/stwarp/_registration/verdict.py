@@ -14,7 +14,6 @@ from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
 
 _CHANCE = 8.0  # nats; about the strength that the best of many wrong poses reaches
-_DECISIVE = 40.0  # nats ahead of the rival, whatever the ratio
 _LEAST_OVERLAP = 0.5
 _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach about 0.3
 _LEAST_LIKENESS = 0.62
@@ -27,16 +26,21 @@ _PER_PATTERN = (2.0, 0.03)  # nats and lead; with 12, other organs mostly reach 
 
 @dataclass(frozen=True)
 class Bar:
-    """What a match must reach, and what to tell a user whose best pose does not."""
+    """What a match must reach, and what to tell a user whose best pose does not.
+
+    `decisive` nats ahead of the rival stand in for the lead, since a round outline adds to both.
+    """
 
     strength: float
     lead: float
+    decisive: float
     advice: str
 
 
 PAIR = Bar(
     strength=31.0,
     lead=1.75,
+    decisive=25.0,
     advice="Check that both sections show the same tissue. Then try other `features`, or give the pose with "
     "`landmarks` or `init`.",
 )
@@ -47,6 +51,7 @@ NEIGHBOURS = replace(PAIR, strength=25.0, lead=1.5)
 ATLAS = Bar(
     strength=34.0,
     lead=1.2,
+    decisive=40.0,
     advice="Check that the section comes from this organ. Then give `um_per_unit`, `plane` or `levels` to narrow "
     "the search, or give the pose with `landmarks`.",
 )
@@ -79,7 +84,7 @@ def is_plain(finalists: Sequence[Candidate], lead: float) -> bool:
 
 def convinces(finalists: Sequence[Candidate], bar: Bar) -> bool:
     strength, lead = leader(finalists).strength, _lead(finalists)
-    return strength >= bar.strength and (lead >= bar.lead or strength - strength / lead >= _DECISIVE)
+    return strength >= bar.strength and (lead >= bar.lead or strength - strength / lead >= bar.decisive)
 
 
 def is_clear_choice(one: float, other: float) -> bool:
