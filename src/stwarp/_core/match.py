@@ -1,6 +1,7 @@
 """The matching term: compare the warped source with the observed section, pixel by pixel."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from stwarp._core.grid import along_axes, lift, sample, slopes, smoother
 from stwarp._core.lattice import Lattice
 from stwarp._core.mixture import MATCH, Known, weighted_mean
 from stwarp._core.term import Pull
+from stwarp._core.warp import Warp
 
 _PIXELS_PER_SAMPLE = 4 * torch.pi  # white noise blurred by one pixel has one independent value in this area
 _GAIN = 3.2  # measured: slopes draw on finer scales than the residual, where more of it is independent
@@ -23,6 +25,7 @@ _NEIGHBOURHOOD = 2.0  # pixels over which a class makes itself more likely
 _BASE_RATE = 0.01
 _CENTRAL_RADIUS = 0.45  # 3 mm in a mouse brain
 _SHARED_POWER = 1.5
+_UNKNOWN = Known()
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,13 @@ class Match:
         self._base_rates = _BASE_RATE * torch.stack(
             [1 + 8 * central, torch.ones_like(central), torch.ones_like(central)]
         )
+
+    @classmethod
+    def at(cls, warp: Warp, observed: Level, source: Level, order: int = 1, known: Known = _UNKNOWN) -> Self:
+        """Already called at `warp`, to be asked for its agreement."""
+        match = cls(observed, source, warp.modes, order, known)
+        match(warp(match.points))
+        return match
 
     def __call__(self, positions: Tensor) -> Pull:
         warped, gradients, natural = self._sample(positions)

@@ -145,8 +145,7 @@ def play(candidates: Sequence[Candidate], this: Round, prior: Prior) -> list[Can
         agreement = match.agreement()
         evidence = problem.evidence(agreement, this.pixels) + this.bonus * agreement.outline.minimum(agreement.detail)
         if this.broad:
-            broad = Match(*problem.levels(_BROAD_PIXELS, this.look, warp), warp.modes, 1, Known())
-            broad(fit.warp(broad.points))
+            broad = Match.at(fit.warp, *problem.levels(_BROAD_PIXELS, this.look, warp))
             evidence += this.broad * broad.agreement().detail
         strengths, overlaps = (
             torch.stack([evidence - this.caution * fit.cost, agreement.overlap]).nan_to_num(0, 0, 0).cpu()

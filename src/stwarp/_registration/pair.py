@@ -8,7 +8,6 @@ from torch import Tensor
 
 from stwarp._core.features import Level, Look, level
 from stwarp._core.match import Agreement, Match
-from stwarp._core.mixture import Known
 from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
@@ -141,9 +140,7 @@ def _beyond_zones(pair: Pair, warp: Warp) -> float:
     """The most nats that labels can show. Any two maps of wide zones can be bent to look alike, up to a smooth rest."""
     if not pair.observed.raster.kind == pair.source.raster.kind == "labels":
         return np.inf
-    match = Match(*pair.levels(_ROUNDS[-1].pixels, EVEN), warp.modes, 1, Known())
-    match(warp(match.points))
-    return float(match.agreement(zoned=True).detail)
+    return float(Match.at(warp, *pair.levels(_ROUNDS[-1].pixels, EVEN)).agreement(zoned=True).detail)
 
 
 def _reversed(pairs: Pairs | None, pair: Pair, warp: Warp) -> Pairs | None:
@@ -185,8 +182,7 @@ def _finer_levels(pair: Pair, refined: Refined, pixels: float, look: Look, optio
     finer = ladder(pixels, min(_DENOISED_FINEST, _DENOISED_ZOOM / pair.grain), options, 1.0)[1:]
     if not (look.denoise and finer):
         return []
-    match = Match(*pair.levels(finer[-1], look), warp.modes, refined.match.order, options.known)
-    match(warp(match.points))
+    match = Match.at(warp, *pair.levels(finer[-1], look), refined.match.order, options.known)
     return finer if match.agreement().detail > _MORE_EVIDENCE * refined.match.agreement().detail else []
 
 
