@@ -20,7 +20,7 @@ from stwarp._core.warp import Linearised, Warp
 
 _CURVATURE_SECTIONS = 48  # spread over the pile; their curvature stands for that of all
 _INDEPENDENT_SECTIONS = 60  # more than this repeat their neighbours' errors, and add no weight to the shared warp
-_SETTLED = 0.05  # of a pixel
+_SETTLED, _FAR = 0.05, 1.0  # of a pixel
 
 
 @dataclass
@@ -86,6 +86,14 @@ class _Pulled:
         return float(length.mean())
 
 
+def _sampled_hessian(pulled: Sequence[_Pulled], stride: int, shared: Warp, generators: Tensor) -> Tensor:
+    hessians = []
+    for part in pulled:
+        rows = list(range(min(stride, len(part.points)) // 2, len(part.points), stride))
+        hessians.append(part.shared_hessian(rows, shared, generators) * (len(part.points) / len(rows)))
+    return torch.stack(hessians).sum(dim=0, keepdim=True)
+
+
 def solve_jointly(
     groups: Sequence[Group], shared: Warp, own_prior: Prior, shared_prior: Prior, steps: int
 ) -> tuple[Warp, list[float]]:
@@ -93,14 +101,12 @@ def solve_jointly(
     generators, deviations = shared_prior.generators(3, shared.matrix.device), shared_prior.deviations(shared.modes)
     count = sum(len(group.warp) for group in groups)
     stride, weight = -(-count // _CURVATURE_SECTIONS), min(1.0, _INDEPENDENT_SECTIONS / count)
-    moves = []
+    moves: list[float] = []
     for _ in range(steps):
         pulled = [_Pulled(group, shared, own_prior, generators) for group in groups]
-        hessians = []
-        for part in pulled:
-            rows = list(range(min(stride, len(part.points)) // 2, len(part.points), stride))
-            hessians.append(part.shared_hessian(rows, shared, generators) * (len(part.points) / len(rows)))
-        hessian = torch.stack(hessians).sum(dim=0, keepdim=True)
+        # The Hessian is most of a step's work, and hardly changes once steps are short.
+        if not moves or moves[-1] > _FAR:
+            hessian = _sampled_hessian(pulled, stride, shared, generators)
         descent = torch.stack([part.descent for part in pulled]).sum(dim=0)
         by_time = torch.stack([part.by_time for part in pulled]).sum(dim=0)
         step = Step(shared, weight * hessian, weight * descent, partial(_unchanged, weight * by_time))
