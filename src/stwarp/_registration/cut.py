@@ -1,6 +1,6 @@
 """A section against the planes of an atlas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,12 +15,13 @@ from stwarp._registration.section import Section
 from stwarp._registration.volume import Pile
 from stwarp._values.steps import Linear
 
+Tilt = tuple[float, float]  # slopes along x and y
+
 # Fine and even, or a small field is drawn to the atlas's boldest parts, whatever it shows.
 _SEARCH_LOOK = Look(evenness=0.985, surround=1.3)
 _GLANCE_PIXELS = 20
 _SEARCH_PIXELS = 40
 _FINEST_SEARCH = 1 / 66  # of the atlas's size
-_TILTS = ((0.0, 0.0), (0.0, -0.12), (0.0, 0.12))  # slopes along x and y; a blade mostly errs about the other axis
 _WIDE = 1.6  # voxels of blur
 _REACH = 8  # pixels that a fit may move across the planes at one level
 _CORNERS = np.array([[-0.35, -0.35, 0], [-0.35, 0.35, 0], [0.35, -0.35, 0], [0.35, 0.35, 0]])
@@ -59,7 +60,9 @@ class Cut:
         """The best score of a coarse search without tilts."""
         return float(search(*self.levels(_GLANCE_PIXELS, _SEARCH_LOOK), sweep)[0].max())
 
-    def scan(self, sweep: Sweep, span: tuple[float, float] | None) -> Iterator[tuple[Tensor, Tensor]]:
+    def scan(
+        self, sweep: Sweep, span: tuple[float, float] | None, tilts: Sequence[Tilt]
+    ) -> Iterator[tuple[Tensor, Tensor]]:
         """`search` over the planes within `span`, for each tilt."""
         observed, source = self.levels(min(_SEARCH_PIXELS, self.size / self.pile.size / _FINEST_SEARCH), _SEARCH_LOOK)
         grid = source.grid
@@ -67,7 +70,7 @@ class Cut:
         if span is not None:
             first, last = np.clip((np.array(span) - grid.origin[2]) / grid.spacing[2], 0, grid.size[2] - 1)
             grid = grid.cropped(slice(None), slice(None), slice(round(first), round(last) + 1))
-        for tilt in _TILTS:
+        for tilt in tilts:
             shear = np.eye(4)
             shear[2, :2], shear[2, 3] = tilt, -np.dot(tilt, middle[:2])
             matrix = source.channels.new_tensor(shear)

@@ -6,21 +6,26 @@ from itertools import combinations
 
 import numpy as np
 
-_LINE_SHARE = 0.85  # of the evidence for any monotone order; with less, z is taken for a rank
+_OWN_ERROR = 0.015  # of the atlas's size, in a level that a section finds on its own
 
 
 @dataclass(frozen=True)
 class Votes:
-    """A section's `z`, the levels that fit it, and the strength of each."""
+    """A section's `z`, the levels that fit it, the strength of each, and whether the strongest convinces."""
 
     z: float
     levels: np.ndarray
     strengths: np.ndarray
+    is_sure: bool
+
+    @property
+    def favourite(self) -> float:
+        return float(self.levels[self.strengths.argmax()])
 
 
-def _best_line(votes: Sequence[Votes], tolerance: float) -> tuple[np.ndarray, float]:
+def _best_line(votes: Sequence[Votes], tolerance: float) -> np.ndarray:
     z = np.array([vote.z for vote in votes])
-    favourites = np.array([vote.levels[vote.strengths.argmax()] for vote in votes])
+    favourites = np.array([vote.favourite for vote in votes])
 
     def support(line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each section's weight for the line, and the level that gives it."""
@@ -32,27 +37,35 @@ def _best_line(votes: Sequence[Votes], tolerance: float) -> tuple[np.ndarray, fl
     ends = [list(two) for two in combinations(range(len(z)), 2) if z[two[0]] != z[two[1]]]
     line = max((np.polyfit(z[two], favourites[two], 1) for two in ends), key=lambda line: support(line)[0].sum())
     weights, levels = support(line)
-    line = np.polyfit(z, levels, 1, w=np.sqrt(weights.clip(0) + 1e-6))
-    return line, float(support(line)[0].sum())
+    return np.polyfit(z, levels, 1, w=np.sqrt(weights.clip(0) + 1e-6))
 
 
-def _best_run(votes: Sequence[Votes], direction: int, tolerance: float) -> tuple[np.ndarray, float]:
-    """The strongest choice of (z, level), at most one for each section, whose levels keep to one direction."""
-    options = [(v.z, level, s) for v in votes for level, s in zip(v.levels, v.strengths, strict=True) if s > 0]
+def _best_run(votes: Sequence[Votes], direction: float, tolerance: float) -> list[tuple[float, float]]:
+    """(z, level) of the strongest set of sure sections whose levels keep to one direction."""
     runs: list[tuple[float, list[tuple[float, float]]]] = []
-    for z, level, strength in sorted(options):
-        before = [run for run in runs if run[1][-1][0] < z and direction * (level - run[1][-1][1]) > -tolerance / 4]
+    for z, level, strength in sorted((v.z, v.favourite, v.strengths.max()) for v in votes if v.is_sure):
+        before = [run for run in runs if direction * (level - run[1][-1][1]) > -tolerance / 4]
         total, run = max(before, default=(0.0, []))
         runs.append((total + strength, [*run, (z, level)]))
-    total, run = max(runs)
-    return np.array(run), total
+    return max(runs)[1]
 
 
-def agreed_levels(votes: Sequence[Votes], z: np.ndarray, tolerance: float) -> tuple[np.ndarray, bool]:
-    """A level for each of `z`, and whether z measures distance. It may run either way, in any unit."""
-    line, on_line = _best_line(votes, tolerance)
-    run, in_order = max((_best_run(votes, direction, tolerance) for direction in (1, -1)), key=lambda found: found[1])
-    if on_line >= _LINE_SHARE * in_order or len(run) < 2:
-        return np.polyval(line, z), True
-    slope = (run[-1, 1] - run[0, 1]) / (run[-1, 0] - run[0, 0])
-    return np.interp(z, *run.T) + slope * (z - z.clip(run[0, 0], run[-1, 0])), False
+def agreed_levels(votes: Sequence[Votes], z: np.ndarray, tolerance: float) -> np.ndarray:
+    """A level for each of the sorted `z`, which may run either way, in any unit. At least one vote must be sure.
+
+    Levels keep to a line as far as the sections' own allow, so z may also be a rank.
+    """
+    line = _best_line(votes, tolerance)
+
+    def drawn_to(stops: Sequence[tuple[float, float]]) -> np.ndarray:
+        depths, found = np.transpose(sorted(stops))
+        misses = found - np.polyval(line, depths)
+        return np.polyval(line, z) + np.interp(z, depths, misses - misses.clip(-_OWN_ERROR, _OWN_ERROR))
+
+    run = _best_run(votes, np.sign(line[0]), tolerance)
+    levels = drawn_to(run)
+    # A weak match counts too if it lies where the sure ones expect it.
+    weak = [vote for vote in votes if not vote.is_sure]
+    return drawn_to(
+        run + [(v.z, v.favourite) for v in weak if abs(v.favourite - np.interp(v.z, z, levels)) < tolerance]
+    )

@@ -12,7 +12,7 @@ from stwarp._core.prior import Prior
 from stwarp._core.warp import Warp
 from stwarp._registration import guidance, verdict
 from stwarp._registration.contest import Candidate, Round, contest, enter, leader, shortlist
-from stwarp._registration.cut import Cut
+from stwarp._registration.cut import Cut, Tilt
 from stwarp._registration.diagnosis import with_distortion
 from stwarp._registration.options import Options, Pairs
 from stwarp._registration.refine import ladder, refine, steps_of
@@ -31,9 +31,11 @@ _PRIOR = Prior(scale=0.1, a=0.22, strain=0.07, doubt=0.12)
 _SEARCH_PRIOR = replace(_PRIOR, strain=0.12, depth=0.3)
 _ANGLES = 40
 _RIM_WEIGHT = 4.5
+_TILTS = ((0.0, 0.0), (0.0, -0.12), (0.0, 0.12))  # a blade mostly errs about the horizontal axis
 _ENTRANTS = 48
 _ROUNDS = (Round(36, 16, 5, keep=16, look=Look(evenness=0.6)), Round(58, 32, 5, keep=6, look=Look(evenness=0.6)))
 _TIEBREAK = Round(90, 48, 4, keep=5, look=Look(evenness=0.5), caution=1.2, memory=0.4, bonus=1.2)
+_FEW = (14, 5, 3, 3)  # entrants, and those kept after each round
 _COARSEST, _FINEST = 42, 130
 _SHRINKAGE = (0.97, 1.1)  # µm of the atlas for each µm of a section
 _SHARES = 1.15 ** np.arange(-7, 1.0)  # of the atlas's size, for a section in unknown units
@@ -102,6 +104,14 @@ def _sweep(section: Section, plane: Plane, where: Where, options: Options) -> Sw
     return Sweep(angles, mirrors, options.shared, _RIM_WEIGHT)
 
 
+def _entrants(cut: Cut, tilts: Sequence[Tilt], where: Where, options: Options) -> list[Candidate]:
+    plane, span, midline = cut.pile.plane, where.levels, where.volume.midline
+    if midline is not None and plane == "sagittal":
+        span = span or (0.0, midline)
+    scans = cut.scan(_sweep(cut.observed, plane, where, options), span, tilts)
+    return [entrant for found in scans for entrant in enter(cut, *best_poses(*found, _ENTRANTS), options)]
+
+
 def _likeliest_first(section: Section, where: Where, options: Options) -> dict[Plane, float]:
     """The planes, each with its promise as a share of the first one's."""
 
@@ -134,13 +144,10 @@ def _through_planes(section: Section, where: Where, options: Options, surprise: 
     for plane, promise in _likeliest_first(section, where, options).items():
         if finalists and verdict.is_plain(finalists, _PLAIN_LEAD if promise > _PROMISING else verdict.ATLAS.lead):
             break
-        pile, entrants, span = where.pile(plane, section.device), [], where.levels
-        if where.volume.midline is not None and plane == "sagittal":
-            span = span or (0.0, where.volume.midline)
+        pile, entrants = where.pile(plane, section.device), []
         for size in _sizes(section, pile, options):
             cut = Cut(section, pile, size, surprise + _OTHER_PLANE * bool(finalists))
-            for found in cut.scan(_sweep(section, plane, where, options), span):
-                entrants += enter(cut, *best_poses(*found, _ENTRANTS), options)
+            entrants += _entrants(cut, _TILTS, where, options)
         finalists += contest(shortlist(entrants, _ENTRANTS, 0.055), _ROUNDS, _SEARCH_PRIOR, options)
     finalists = contest(shortlist(finalists, _TIEBREAK.keep, 0.025), [_TIEBREAK], _SEARCH_PRIOR, options)
     if leader(finalists).strength < _WEAK * verdict.atlas_bar(section, options).strength:
@@ -161,6 +168,12 @@ def find_cut(section: Section, where: Where, options: Options) -> list[Candidate
     # Among so many sizes the right pose can be crowded out, and most positions are in µm.
     in_um = replace(section, um_per_unit=1.0)
     return finalists + _through_planes(in_um, replace(where, planes=(plane,)), options, _ANY_SIZE)
+
+
+def find_level(cut: Cut, tilt: Tilt, where: Where, options: Options) -> list[Candidate]:
+    """As `find_cut`, in a third of the time, for a section whose plane, tilt and size are known."""
+    rounds = [replace(this, keep=keep) for this, keep in zip((*_ROUNDS, _TIEBREAK), _FEW[1:], strict=True)]
+    return contest(shortlist(_entrants(cut, [tilt], where, options), _FEW[0], 0.055), rounds, _SEARCH_PRIOR, options)
 
 
 def _given_cut(section: Section, start: Pairs, where: Where, options: Options) -> tuple[Pile, Warp]:

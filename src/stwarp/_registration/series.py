@@ -31,7 +31,6 @@ from stwarp._values.transform import Transform
 _SHARED = Prior(scale=0.1, shear=0.08, tilt=0.1, a=0.15, strain=0.1, depth=1.0)
 _OWN = Prior(shift=0.05, level=0.012, turn=0.1, tilt=0.0, scale=0.0, shear=0.0, a=0.11, strain=0.14, depth=0.3)
 _OWN_STAINED = replace(_OWN, a=0.055, strain=0.24)  # a stain has no sampling noise for a soft warp to chase
-_LEVEL_WITHOUT_DISTANCES = 0.04
 _ROOM = 0.7  # of the usual gap between sections
 # Pixels to the atlas's size, modes of each section, modes of the shared warp, and steps.
 _SCHEDULE = ((30, 16, 40, 4), (48, 32, 120, 4), (80, 72, 240, 4), (130, 130, 400, 5))
@@ -140,10 +139,9 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
         return [place_section(sections[0], where, options)]
     order = np.argsort(z, kind="stable")
     sections = [sections[index] for index in order]
-    block, seats, is_distance = seat_sections(sections, z[order], where, options.stage(0.0, 0.4))
+    block, seats = seat_sections(sections, z[order], where, options.stage(0.0, 0.4))
     usual_prior = _OWN_STAINED if sections[0].raster.is_stain else _OWN
     own = replace(options.prior(usual_prior, block.pile.size / block.um_per_unit), scale=0.0, shear=0.0)
-    own = own if is_distance else replace(own, level=_LEVEL_WITHOUT_DISTANCES)
     # Sections that were free to pass each other would gather on whichever planes of the atlas suit them best.
     room = min(1.0, _ROOM * np.ptp([seat.z for seat in seats]) / len(seats) / own.level)
     own = replace(own, level=room * own.level, depth=room * own.depth)
@@ -164,7 +162,7 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
         quality = replace(quality, features=options.features, hemisphere=side, out_of_order=seat.out_of_order)
         usual = areas[index] * among_neighbours(per_area, index)
         if reason := verdict.against_section_in_stack(
-            quality, index in guesses, usual, among_neighbours(correlations, index)
+            quality, index in guesses, seat.is_confirmed, usual, among_neighbours(correlations, index)
         ):
             placed.append(Placed(verdict.refusal(reason, 3)))
         else:

@@ -52,9 +52,7 @@ class _Tracks:
 
 
 def _pairing(options: Options) -> Options:
-    return replace(
-        options, model="diffeomorphic", stiffness=_LINK_STIFFNESS * options.stiffness, progress=lambda _: None
-    )
+    return replace(options.silent, model="diffeomorphic", stiffness=_LINK_STIFFNESS * options.stiffness)
 
 
 def _link(sections: Sequence[Section], options: Options) -> tuple[list[int], list[Transform], dict[int, str]]:

@@ -16,6 +16,7 @@ from stwarp._values.transform import Transform
 _CHANCE = 8.0  # nats; about the strength that the best of many wrong poses reaches
 _LEAST_OVERLAP = 0.5
 _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach about 0.3
+_CONFIRMED_SHARE = 0.2  # the same, for a section that found this very place on its own
 _LEAST_LIKENESS = 0.62
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
@@ -93,7 +94,7 @@ def is_clear_choice(one: float, other: float) -> bool:
 
 
 def against_section_in_stack(
-    quality: Quality, is_guess: bool, usual_strength: float, usual_correlation: float
+    quality: Quality, is_guess: bool, is_confirmed: bool, usual_strength: float, usual_correlation: float
 ) -> str | None:
     """Why a section does not belong where its stack puts it, if it does not.
 
@@ -103,7 +104,7 @@ def against_section_in_stack(
     if overlap < _LEAST_OVERLAP:
         return f"At the level that its z gives it, only {overlap:.0%} of it lies within the atlas."
     is_unlike = strength < _AMPLE or (quality.correlation or 0.0) < _LEAST_LIKENESS * usual_correlation
-    if strength < _LEAST_SHARE * usual_strength and is_unlike:
+    if strength < (_CONFIRMED_SHARE if is_confirmed else _LEAST_SHARE) * usual_strength and is_unlike:
         return (
             f"It matches the atlas with a strength of {strength:.0f}, where its neighbours reach {usual_strength:.0f}."
         )
