@@ -24,6 +24,7 @@ CLEAN = "cell,x,y,area\na,1234.5,-2.25,10.5\nb,0.125,7,\n"
         "cell;x;y;area\r\na;1234,5;-2,25;10,5\r\nb;0,125;7;\r\n",
         "cell;x;y;area\na;1.234,5;-2,25;10,5\nb;0,125;7;\n",
         'cell,x,y,area\na,"1,234.5",-2.25,10.5\nb,0.125,7,NA\n',
+        "cell;x;y;area\na;1 234,5;-2,25;10,5\nb;0,125;7;\n",
         "\ufeff" + CLEAN,
         "Cells of mouse 3\n\n" + CLEAN,
         "cell,x,y,area\n\n,,,\na,1234.5,-2.25,10.5\n,,\nb,0.125,7,\n\n",

@@ -30,6 +30,13 @@ class Group:
     match: Match
     warp: Warp
 
+    def positions(self, shared: Warp) -> Tensor:
+        return _through(shared, self.warp(self.match.points))
+
+
+def _through(shared: Warp, points: Tensor) -> Tensor:
+    return shared(points.flatten(0, 1)).reshape(points.shape)
+
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
     return (matrices * vectors[..., None, :]).sum(dim=-1)
@@ -78,7 +85,7 @@ class _Pulled:
 
     def follow(self, shared: Warp) -> float:
         """Move the sections now that the shared warp has moved. Returns their mean step in pixels."""
-        moved = shared(self.points.flatten(0, 1)).reshape(self.points.shape) - self.positions
+        moved = _through(shared, self.points) - self.positions
         step = self.own_step(self.pull.force - _times(self.pull.curvature, moved), whole=False)
         change = step.change(self.deviations, self.factor)
         length = (step.shift(change).square().sum(dim=2) * self.group.match.strictness).sum(dim=1, keepdim=True).sqrt()
@@ -117,10 +124,7 @@ def solve_jointly(
         trial = step.taken(change, deviations, generators)
         unit = shared.matrix[0].det().abs() ** (1 / 3)
         squares = [
-            (
-                (trial(p.points.flatten(0, 1)).reshape(p.points.shape) - p.positions).square().sum(dim=2)
-                * p.group.match.strictness
-            ).sum()
+            ((_through(trial, p.points) - p.positions).square().sum(dim=2) * p.group.match.strictness).sum()
             for p in pulled
         ]
         length = float((torch.stack(squares).sum() / count).sqrt() / unit)
@@ -129,6 +133,5 @@ def solve_jointly(
         if moves[-1] < _SETTLED:
             break
     for group in groups:
-        points = group.warp(group.match.points)
-        group.match(shared(points.flatten(0, 1)).reshape(points.shape))
+        group.match(group.positions(shared))
     return shared, moves

@@ -85,8 +85,7 @@ class Block:
 class Seat:
     """Where a section lies in the block: its z, and the similarity from its own frame.
 
-    `other_pose` is an unrelated one that fits about as well, if there is one. The seat `is_confirmed` if a search
-    through the whole atlas found it too.
+    `other_pose` is an unrelated one that fits about as well, if there is one.
     """
 
     z: float
@@ -94,7 +93,6 @@ class Seat:
     strength: float
     other_pose: Linear | None = None
     out_of_order: bool = False
-    is_confirmed: bool = False
 
     def upright(self, section: Section, grid: Grid) -> Raster:
         """The section redrawn in the block's frame."""

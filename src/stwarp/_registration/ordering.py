@@ -26,6 +26,8 @@ class Votes:
 def _best_line(votes: Sequence[Votes], tolerance: float) -> np.ndarray:
     z = np.array([vote.z for vote in votes])
     favourites = np.array([vote.favourite for vote in votes])
+    if not np.ptp(z):
+        return np.array([0.0, max(votes, key=lambda vote: vote.strengths.max()).favourite])
 
     def support(line: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each section's weight for the line, and the level that gives it."""

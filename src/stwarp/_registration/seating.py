@@ -84,18 +84,12 @@ def _one_handedness(seats: list[Seat], sections: Sequence[Section], block: Block
 
 
 def _heeding(scout: Scout, seat: Seat, section: Section, block: Block) -> Seat:
-    """A search in three dimensions confirms a glance at one plane, and overrules it if it is sure."""
-    xy, place, scale = (
-        section.raster.probes(100).cpu().numpy().astype(float),
-        scout.best.to_pile,
-        block.scale_of(section),
-    )
-    found = block.to_pile.inverse(place(xy))[:, :2]
+    """A sure search in three dimensions overrules a glance at one plane."""
+    xy, place = section.raster.probes(100).cpu().numpy().astype(float), scout.best.to_pile
+    found, scale = block.to_pile.inverse(place(xy))[:, :2], block.scale_of(section)
     pose = Linear(guidance.procrustes(xy, found, bool(np.linalg.det(place.matrix[:2, :2]) < 0), scale))
     is_same = np.linalg.norm(pose(xy) - seat.pose(xy), axis=1).mean() < _SAME_POSE * scale
-    if not (is_same or scout.is_sure):
-        return seat
-    return Seat(seat.z, seat.pose if is_same else pose, max(seat.strength, _SURE), is_confirmed=True)
+    return Seat(seat.z, seat.pose if is_same else pose, max(seat.strength, _SURE))
 
 
 def _checked_by_scouts(
@@ -117,10 +111,12 @@ def _checked_by_scouts(
         if shares[index] < _SUSPECT and index not in scouts:
             scouts[index] = scout_in(block, sections[index], where, options)
     for index, scout in scouts.items():
+        if not scout.is_sure:
+            continue
         section, own_level = sections[index], scout.best.level_in(block)
         if abs(own_level - seats[index].z) < 1.5 * TOLERANCE:
             seats[index] = _heeding(scout, seats[index], section, block)
-        elif scout.is_sure and index in telling:
+        elif index in telling:
             elsewhere = seat_at(own_level, section, axes[index], block, options)
             if elsewhere.strength > _MISPLACED * seats[index].strength:
                 seats[index] = replace(_heeding(scout, elsewhere, section, block), out_of_order=True)

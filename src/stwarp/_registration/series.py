@@ -1,7 +1,7 @@
 """The sections of one brain into an atlas, fitted together."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -39,6 +39,21 @@ _MARGIN = 0.04  # of the atlas's size
 _ORDER = 3
 _LEARNING_PIXELS = 70
 _TEACHERS = 100  # sections
+_COARSE_PIXELS = 48
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """A section's own warp and its diagnosis. `coarse` is its strength and correlation at a wide blur."""
+
+    warp: Warp
+    quality: Quality
+    trace: Trace
+    coarse: tuple[float, float]
+
+    @property
+    def fine(self) -> tuple[float, float]:
+        return self.quality.strength or 0.0, self.quality.correlation or 0.0
 
 
 def _observed(rasters: Sequence[Raster], pixels: float) -> Level:
@@ -72,8 +87,8 @@ def _taught(pile: Pile, rasters: Sequence[Raster], warps: Sequence[Warp], shared
 
 def _fit(
     block: Block, seats: Sequence[Seat], sections: Sequence[Section], own: Prior, options: Options
-) -> tuple[Warp, list[Warp], list[tuple[Quality, Trace]]]:
-    """The shared warp, and each section's own with its diagnosis."""
+) -> tuple[Warp, list[_Fitted]]:
+    """The shared warp, and each section's part."""
     device, times, size = sections[0].device, options.settings.time_steps, block.pile.size
     z = [seat.z for seat in seats]
     box = Grid((*block.grid.origin, min(z)), (*block.grid.spacing, max(z) - min(z) + 1e-3), (*block.grid.size, 2))
@@ -90,6 +105,7 @@ def _fit(
 
     bends, shared_prior = options.model == "diffeomorphic", options.prior(_SHARED, size / block.um_per_unit)
     effort = np.cumsum([pixels**2 * steps for pixels, _, _, steps in _SCHEDULE])
+    order = options.settings.order or _ORDER
     groups: list[Group] = []
     histories = []
     for (pixels, own_modes, shared_modes, steps), done in zip(_SCHEDULE, effort / effort[-1], strict=True):
@@ -100,37 +116,53 @@ def _fit(
         groups.clear()
         for rows, warp in zip(batches, warps, strict=True):
             warp = warp.with_modes(own_modes if bends else 1)
-            match = Match(
-                _observed(rasters[rows], pixels), source, warp.modes, options.settings.order or _ORDER, options.known
-            )
+            match = Match(_observed(rasters[rows], pixels), source, warp.modes, order, options.known)
             groups.append(Group(match, warp))
         shared, moves = solve_jointly(groups, shared.with_modes(shared_modes if bends else 1), own, shared_prior, steps)
         warps = [group.warp for group in groups]
         histories.append([history_of(group.match, moves) for group in groups])
         options.progress(done)
-    diagnoses = []
-    for group, *history in zip(groups, *histories, strict=True):
-        points = group.warp(group.match.points)
-        diagnoses += diagnosed(group.match, shared(points.flatten(0, 1)).reshape(points.shape), np.hstack(history))
-    return shared, [warp[row : row + 1] for warp in warps for row in range(len(warp))], diagnoses
+
+    fitted, source = [], level(pile.painted(), size / _COARSE_PIXELS, LOOK)
+    for rows, group, *history in zip(batches, groups, *histories, strict=True):
+        wide = Match(_observed(rasters[rows], _COARSE_PIXELS), source, group.warp.modes, order, options.known)
+        wide(Group(wide, group.warp).positions(shared))
+        coarse = wide.agreement()
+        figures = zip(coarse.strength.tolist(), coarse.correlation.tolist(), strict=True)
+        diagnoses = diagnosed(group.match, group.positions(shared), np.hstack(history))
+        for row, (diagnosis, at_wide_blur) in enumerate(zip(diagnoses, figures, strict=True)):
+            fitted.append(_Fitted(group.warp[row : row + 1], *diagnosis, at_wide_blur))
+    return shared, fitted
 
 
 def _fit_both_ways(
     block: Block, seats: Sequence[Seat], sections: Sequence[Section], own: Prior, options: Options
-) -> tuple[Warp, list[Seat], list[Warp], list[tuple[Quality, Trace]], set[int]]:
+) -> tuple[Warp, list[Seat], list[_Fitted], set[int]]:
     """A section that could lie two ways enters twice, and the stronger stays. Also returns those still in doubt."""
     doubled = {index: replace(seat, pose=seat.other_pose) for index, seat in enumerate(seats) if seat.other_pose}
     entered = [*sections, *(sections[index] for index in doubled)]
-    shared, warps, diagnoses = _fit(block, [*seats, *doubled.values()], entered, own, options)
+    shared, fitted = _fit(block, [*seats, *doubled.values()], entered, own, options)
     seats, guesses = list(seats), set()
-    for index, other in reversed(doubled.items()):
-        warp, diagnosis = warps.pop(), diagnoses.pop()
-        first, second = (quality.strength or 0.0 for quality, _ in (diagnoses[index], diagnosis))
+    for index, other_seat in reversed(doubled.items()):
+        other = fitted.pop()
+        first, second = fitted[index].fine[0], other.fine[0]
         if second > first:
-            seats[index], warps[index], diagnoses[index] = other, warp, diagnosis
+            seats[index], fitted[index] = other_seat, other
         if not verdict.is_clear_choice(first, second):
             guesses.add(index)
-    return shared, seats, warps, diagnoses, guesses
+    return shared, seats, fitted, guesses
+
+
+def _standings(figures: Sequence[tuple[float, float]], areas: np.ndarray) -> list[verdict.Standing]:
+    """From each section's strength and correlation."""
+    strengths, correlations = np.transpose(figures).tolist()
+    per_area, best = (strengths / areas).tolist(), max(figures)[1]
+    return [
+        verdict.Standing(
+            strength, area * among_neighbours(per_area, i), correlation, among_neighbours(correlations, i), best
+        )
+        for i, ((strength, correlation), area) in enumerate(zip(figures, areas, strict=True))
+    ]
 
 
 def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, options: Options) -> list[Placed]:
@@ -145,27 +177,25 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
     # Sections that were free to pass each other would gather on whichever planes of the atlas suit them best.
     room = min(1.0, _ROOM * np.ptp([seat.z for seat in seats]) / len(seats) / own.level)
     own = replace(own, level=room * own.level, depth=room * own.depth)
-    shared, seats, warps, diagnoses, guesses = _fit_both_ways(block, seats, sections, own, options.stage(0.4, 1.0))
+    shared, seats, fitted, guesses = _fit_both_ways(block, seats, sections, own, options.stage(0.4, 1.0))
 
     ending = [*steps_of(shared, options), block.pile.to_atlas]
     chains = [
-        [section.to_frame.then(seat.pose).then(Linear.onto_plane()), *steps_of(warp, options), *ending]
-        for section, seat, warp in zip(sections, seats, warps, strict=True)
+        [section.to_frame.then(seat.pose).then(Linear.onto_plane()), *steps_of(fit.warp, options), *ending]
+        for section, seat, fit in zip(sections, seats, fitted, strict=True)
     ]
     spread = [Transform(tuple(chain)).apply(s.spread_points(30)) for chain, s in zip(chains, sections, strict=True)]
     reflection, side = side_of(np.concatenate(spread), where, False)
 
     placed, areas = [], np.square([block.scale_of(section) for section in sections])
-    correlations = [quality.correlation or 0.0 for quality, _ in diagnoses]
-    per_area = [(quality.strength or 0.0) / area for (quality, _), area in zip(diagnoses, areas, strict=True)]
-    for index, (section, seat, (quality, trace)) in enumerate(zip(sections, seats, diagnoses, strict=True)):
-        quality = replace(quality, features=options.features, hemisphere=side, out_of_order=seat.out_of_order)
-        usual = areas[index] * among_neighbours(per_area, index)
+    fine, coarse = _standings([fit.fine for fit in fitted], areas), _standings([fit.coarse for fit in fitted], areas)
+    for index, (section, seat, fit) in enumerate(zip(sections, seats, fitted, strict=True)):
+        quality = replace(fit.quality, features=options.features, hemisphere=side, out_of_order=seat.out_of_order)
         if reason := verdict.against_section_in_stack(
-            quality, index in guesses, seat.is_confirmed, usual, among_neighbours(correlations, index)
+            quality.overlap or 0.0, fine[index], coarse[index], is_guess=index in guesses
         ):
             placed.append(Placed(verdict.refusal(reason, 3)))
         else:
-            trace = seen_from(trace, section.to_frame.then(seat.pose))
+            trace = seen_from(fit.trace, section.to_frame.then(seat.pose))
             placed.append(Placed(described([*chains[index], *reflection], section, block.pile.plane, quality, trace)))
     return [placed[index] for index in np.argsort(order)]

@@ -16,8 +16,9 @@ from stwarp._values.transform import Transform
 _CHANCE = 8.0  # nats; about the strength that the best of many wrong poses reaches
 _LEAST_OVERLAP = 0.5
 _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach about 0.3
-_CONFIRMED_SHARE = 0.2  # the same, for a section that found this very place on its own
+_LEAST_COARSE_SHARE = 0.5
 _LEAST_LIKENESS = 0.62
+_LEAST_OF_BEST = 0.44
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
 _ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
@@ -58,6 +59,27 @@ ATLAS = Bar(
 )
 
 
+@dataclass(frozen=True)
+class Standing:
+    """A section's match at one blur, beside what its neighbours reach over an area as large as its own.
+
+    `best_correlation` is that of the brain's strongest section, and counts where the neighbours are junk too.
+    """
+
+    strength: float
+    usual_strength: float
+    correlation: float
+    usual_correlation: float
+    best_correlation: float
+
+    @property
+    def is_as_like(self) -> bool:
+        return self.correlation >= max(_LEAST_LIKENESS * self.usual_correlation, _LEAST_OF_BEST * self.best_correlation)
+
+    def reaches(self, share: float) -> bool:
+        return self.strength >= share * self.usual_strength
+
+
 def pair_bar(finalists: Sequence[Candidate], options: Options, *, is_link: bool) -> Bar:
     best = leader(finalists)
     if is_link:
@@ -93,20 +115,17 @@ def is_clear_choice(one: float, other: float) -> bool:
     return abs(one - other) > max(_CLEAR_CHOICE[0], _CLEAR_CHOICE[1] * min(one, other))
 
 
-def against_section_in_stack(
-    quality: Quality, is_guess: bool, is_confirmed: bool, usual_strength: float, usual_correlation: float
-) -> str | None:
-    """Why a section does not belong where its stack puts it, if it does not.
-
-    `usual_strength` is what its neighbours reach over an area as large as its own.
-    """
-    overlap, strength = quality.overlap or 0.0, quality.strength or 0.0
+def against_section_in_stack(overlap: float, fine: Standing, coarse: Standing, *, is_guess: bool) -> str | None:
+    """Why a section does not belong where its stack puts it, if it does not."""
     if overlap < _LEAST_OVERLAP:
         return f"At the level that its z gives it, only {overlap:.0%} of it lies within the atlas."
-    is_unlike = strength < _AMPLE or (quality.correlation or 0.0) < _LEAST_LIKENESS * usual_correlation
-    if strength < (_CONFIRMED_SHARE if is_confirmed else _LEAST_SHARE) * usual_strength and is_unlike:
+    # Where loose parts have shifted, the detail is lost but the coarse pattern stays.
+    is_ample = fine.strength >= _AMPLE and (fine.is_as_like or coarse.reaches(_LEAST_COARSE_SHARE))
+    if not (coarse.is_as_like and (is_ample or fine.reaches(_LEAST_SHARE))):
         return (
-            f"It matches the atlas with a strength of {strength:.0f}, where its neighbours reach {usual_strength:.0f}."
+            f"It matches the atlas with a strength of {fine.strength:.0f} and a likeness of {coarse.correlation:.2f}, "
+            f"where its neighbours reach {fine.usual_strength:.0f} and {coarse.usual_correlation:.2f}, "
+            f"and the brain's best likeness is {coarse.best_correlation:.2f}."
         )
     return "Neither the atlas nor its neighbours show which way round it lies." if is_guess else None
 
