@@ -1,8 +1,10 @@
 """SpatialData, files, cohorts and the command line."""
 
+import os
 import subprocess
 import sys
 from functools import partial
+from unittest.mock import patch
 
 import distributed
 import nrrd
@@ -99,13 +101,17 @@ def cohorts():
     for number, path in enumerate(paths):
         st.datasets.toy_section(ATLAS, level=3300, rng=200 + number).write_h5ad(path)
     target = section(92)
-    with distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client:
+    # A cluster leaves its workers' settings in the environment, which would slow the commands that are timed later.
+    with (
+        patch.dict(os.environ),
+        distributed.Client(n_workers=2, threads_per_worker=1, dashboard_address=None) as client,
+    ):
         st.align_cohort(paths[:4], target, "warm", client=client)
-        for count in (10, 100):
-            run = partial(st.align_cohort, paths[:count], target)
-            measure(f"`align_cohort`, {count} sections, in turn", partial(run, f"here_{count}"))
-            measure(f"`align_cohort`, {count} sections, on two workers", partial(run, f"there_{count}", client=client))
-    measure("`align_cohort`, resumed with all 100 done", partial(run, "here_100"))
+        for count, name, into in ((10, "pairs", target), (100, "pairs", target), (30, "sections in the atlas", ATLAS)):
+            run = partial(st.align_cohort, paths[:count], into, um_per_unit=1)
+            measure(f"`align_cohort`, {count} {name}, in turn", partial(run, f"here_{count}"))
+            measure(f"`align_cohort`, {count} {name}, on two workers", partial(run, f"there_{count}", client=client))
+    measure("`align_cohort`, resumed with all 30 done", partial(run, "here_30"))
 
 
 def commands():

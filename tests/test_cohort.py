@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 from pathlib import Path
 
 import anndata as ad
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import stwarp as st
+from stwarp._adapters.devices import run_on
 from stwarp._jobs.job import Job
 from stwarp.cli import main
 from tissue import brightfield, cells, stain
@@ -37,6 +39,23 @@ def client():
         distributed.Client(cluster) as client,
     ):
         yield client
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="counts the page faults of glibc's allocator")
+def test_a_worker_reuses_memory_while_it_fits(client):
+    def page_faults():
+        import resource
+
+        def work(device, progress):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+            for _ in range(200):
+                np.ones(1 << 17)
+            return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+        return run_on("cpu", "", work), work(None, None)
+
+    during, after = client.submit(page_faults).result()
+    assert during < after / 10
 
 
 def test_a_cluster_gives_the_serial_results(paths, atlas, client, tmp_path):

@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 from tqdm.auto import tqdm
 
+from stwarp._adapters.allocator import reusing_memory
 from stwarp._adapters.arguments import Device, require_choice
 from stwarp._registration.options import Progress
 
@@ -54,6 +55,7 @@ def _run(title: str, device: torch.device, work: Work[T]) -> T:
         torch.inference_mode(),
         torch.autocast(device.type, enabled=False),
         _full_precision(),
+        reusing_memory(),
     ):
         return work(device, lambda done: bar.update(max(min(done, 1.0) - bar.n, 0.0)) and None)
 
