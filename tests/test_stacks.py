@@ -56,6 +56,14 @@ def test_sections_at_one_z_are_placed_when_the_only_other_is_empty(atlas):
     assert error(adata.obsm["atlas"][~empty], adata.obsm["truth"][~empty]) < 110
 
 
+def test_a_wrong_z_is_found_in_a_long_series(atlas):
+    adata = stack(atlas, 1400 + 150 * np.arange(19))
+    adata.obs.loc[rows_of(adata, 15), "z"] = 1775
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    assert [index for index, quality in enumerate(qualities(adata)) if quality.out_of_order] == [15]
+    assert error(adata.obsm["atlas"][rows_of(adata, 15)], adata.obsm["truth"][rows_of(adata, 15)]) < 130
+
+
 def test_faulty_sections_are_found_and_the_rest_go_on(atlas, caplog):
     adata = stack(atlas, [*LEVELS, 3200, 4000], n_cells=20_000)
     adata = adata[adata.obsm["truth"][:, 2] < MIDLINE + 300].copy()

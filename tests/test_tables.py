@@ -25,6 +25,7 @@ CLEAN = "cell,x,y,area\na,1234.5,-2.25,10.5\nb,0.125,7,\n"
         "cell;x;y;area\na;1.234,5;-2,25;10,5\nb;0,125;7;\n",
         'cell,x,y,area\na,"1,234.5",-2.25,10.5\nb,0.125,7,NA\n',
         "cell;x;y;area\na;1 234,5;-2,25;10,5\nb;0,125;7;\n",
+        CLEAN.replace("1234.5", "1 234.500"),
         "\ufeff" + CLEAN,
         "Cells of mouse 3\n\n" + CLEAN,
         "cell,x,y,area\n\n,,,\na,1234.5,-2.25,10.5\n,,\nb,0.125,7,\n\n",

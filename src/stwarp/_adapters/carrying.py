@@ -72,8 +72,9 @@ def carried_geometry(geometry: np.ndarray, transform: Transform) -> np.ndarray:
     """Long edges are divided, so that they can bend. Polygons come out valid."""
     if not transform.is_linear:
         geometry, longest = geometry.copy(), transform._size / 200
-        is_long = shapely.length(geometry) > longest
-        geometry[is_long] = shapely.segmentize(geometry[is_long], longest)
+        left, top, right, bottom = shapely.bounds(geometry).T
+        is_wide = np.hypot(right - left, bottom - top) > longest
+        geometry[is_wide] = shapely.segmentize(geometry[is_wide], longest)
     moved = shapely.transform(geometry, transform.apply)
     broken = ~shapely.is_valid(moved) & ~shapely.is_missing(moved)
     moved[broken] = shapely.make_valid(moved[broken], method="structure", keep_collapsed=False)
