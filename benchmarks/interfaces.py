@@ -96,6 +96,11 @@ def files():
         measure(f"`Atlas.annotate`, {name}", partial(ATLAS.annotate, placed, image))
 
 
+def _all_done(*arguments, **options):
+    table = st.align_cohort(*arguments, **options)
+    assert (table["status"] == "done").all(), set(table["message"])
+
+
 def cohorts():
     paths = [f"{number}.h5ad" for number in range(100)]
     for number, path in enumerate(paths):
@@ -108,7 +113,7 @@ def cohorts():
     ):
         st.align_cohort(paths[:4], target, "warm", client=client)
         for count, name, into in ((10, "pairs", target), (100, "pairs", target), (30, "sections in the atlas", ATLAS)):
-            run = partial(st.align_cohort, paths[:count], into, um_per_unit=1)
+            run = partial(_all_done, paths[:count], into, um_per_unit=1)
             measure(f"`align_cohort`, {count} {name}, in turn", partial(run, f"here_{count}"))
             measure(f"`align_cohort`, {count} {name}, on two workers", partial(run, f"there_{count}", client=client))
     measure("`align_cohort`, resumed with all 30 done", partial(run, "here_30"))
