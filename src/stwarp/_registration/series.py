@@ -156,10 +156,10 @@ def _fit_both_ways(
 def _standings(figures: Sequence[tuple[float, float]], areas: np.ndarray) -> list[verdict.Standing]:
     """From each section's strength and correlation."""
     strengths, correlations = np.transpose(figures).tolist()
-    per_area, best = (strengths / areas).tolist(), max(figures)[1]
+    per_area, of_strongest = (strengths / areas).tolist(), max(figures)[1]
     return [
         verdict.Standing(
-            strength, area * among_neighbours(per_area, i), correlation, among_neighbours(correlations, i), best
+            strength, area * among_neighbours(per_area, i), correlation, among_neighbours(correlations, i), of_strongest
         )
         for i, ((strength, correlation), area) in enumerate(zip(figures, areas, strict=True))
     ]

@@ -18,7 +18,7 @@ _LEAST_OVERLAP = 0.5
 _LEAST_SHARE = 0.4  # of the neighbours' strength; noise and other organs reach about 0.3
 _LEAST_COARSE_SHARE = 0.5
 _LEAST_LIKENESS = 0.62
-_LEAST_OF_BEST = 0.44
+_LEAST_OF_STRONGEST = 0.44
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
 _ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
@@ -63,18 +63,19 @@ ATLAS = Bar(
 class Standing:
     """A section's match at one blur, beside what its neighbours reach over an area as large as its own.
 
-    `best_correlation` is that of the brain's strongest section, and counts where the neighbours are junk too.
+    `correlation_of_strongest` is that of the brain's strongest section. It counts where the neighbours are junk too.
     """
 
     strength: float
     usual_strength: float
     correlation: float
     usual_correlation: float
-    best_correlation: float
+    correlation_of_strongest: float
 
     @property
     def is_as_like(self) -> bool:
-        return self.correlation >= max(_LEAST_LIKENESS * self.usual_correlation, _LEAST_OF_BEST * self.best_correlation)
+        floor = _LEAST_OF_STRONGEST * self.correlation_of_strongest
+        return self.correlation >= max(_LEAST_LIKENESS * self.usual_correlation, floor)
 
     def reaches(self, share: float) -> bool:
         return self.strength >= share * self.usual_strength
@@ -125,7 +126,7 @@ def against_section_in_stack(overlap: float, fine: Standing, coarse: Standing, *
         return (
             f"It matches the atlas with a strength of {fine.strength:.0f} and a likeness of {coarse.correlation:.2f}, "
             f"where its neighbours reach {fine.usual_strength:.0f} and {coarse.usual_correlation:.2f}, "
-            f"and the brain's best likeness is {coarse.best_correlation:.2f}."
+            f"and the brain's strongest section has a likeness of {coarse.correlation_of_strongest:.2f}."
         )
     return "Neither the atlas nor its neighbours show which way round it lies." if is_guess else None
 
