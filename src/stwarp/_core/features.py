@@ -1,6 +1,7 @@
 """What is compared at one scale: the tissue's outline, and the detail within it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +34,10 @@ PLAIN = Look()
 
 @dataclass(frozen=True)
 class Level:
-    """`channels` is (1 + detail channels, *shape): first the blurred tissue mask, then detail of unit variance."""
+    """`channels` is (1 + detail channels, *shape): first the blurred tissue mask, then detail of unit variance.
+
+    On a 2D grid it may also be (1 + detail channels, member, *shape), with a plane for each member of a batch.
+    """
 
     grid: Grid
     channels: Tensor
@@ -53,23 +57,29 @@ class Level:
 
     @cached_property
     def with_slopes(self) -> Tensor:
-        """The channels and then their derivatives along x, y (and z), as (1, (1 + ndim) * channel, *shape)."""
+        """The channels and then their derivatives along x, y (and z), as (member, (1 + ndim) * channel, *shape)."""
         stacked = with_slopes(self.channels, self.grid)
         if self.denoise:
             stacked[1:] = denoised(stacked[1:], self.channels[0], self.grid)
-        return stacked.flatten(0, 1)[None]
+        return stacked.reshape(len(stacked) * len(self.channels), -1, *self.grid.shape).transpose(0, 1)
 
 
-def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
+def piled(levels: Sequence[Level]) -> Level:
+    """One batch of sections on the same grid."""
+    return replace(levels[0], channels=torch.stack([seen.channels for seen in levels], dim=1), cuts=None)
+
+
+def level(raster: Raster, sigma: float, look: Look = PLAIN, sides: int | None = None) -> Level:
     """Band-pass a raster within its plane, on pixels as wide as the blur `sigma`.
 
     Means are taken over tissue alone, so a tear or the edge of the field leaves no mark in the detail.
+    `sides` is that of `Grid.rounded_up`.
     """
     margins = np.array([_MARGIN, _MARGIN, 1.0])[: raster.grid.ndim] * sigma
     grid = Grid.covering(raster.grid.origin - margins, raster.grid.end + margins, sigma)
+    grid = grid.rounded_up(sides) if sides else grid
     blur = smoother(raster.grid, (sigma, sigma, _DEPTH_BLUR * sigma)[: grid.ndim], raster.tissue.device, grid)
-    for across_planes in blur[2:]:
-        across_planes /= across_planes.sum(dim=1, keepdim=True)  # the volume's end is not the tissue's
+    blur[2:] = [across / across.sum(dim=1, keepdim=True) for across in blur[2:]]  # the volume's end is not the tissue's
     tissue = along_axes(raster.tissue, blur).clamp(0, 1)
     tone = along_axes(raster.values, blur).div_(tissue + 1e-6)
     tone[: raster.amounts].clamp_(min=0).sqrt_()
@@ -77,16 +87,17 @@ def level(raster: Raster, sigma: float, look: Look = PLAIN) -> Level:
     surround = smoother(grid, [look.surround * sigma] * 2, tissue.device)
     nearby_tissue = along_axes(tissue, surround) + 1e-6
     detail = tone.sub_(along_axes(tone * tissue, surround).div_(nearby_tissue)).mul_((tissue / 0.1).clamp(max=1))
-    detail = _standardised(detail, tissue)
+    detail = _standardised(detail, tissue, grid)
     if look.evenness:
         contrast = along_axes(detail.square().mean(dim=0) * tissue, surround) / nearby_tissue
-        detail = _standardised(detail.div_((look.evenness * contrast + 1 - look.evenness).sqrt()), tissue)
+        detail = _standardised(detail.div_((look.evenness * contrast + 1 - look.evenness).sqrt()), tissue, grid)
     cuts = None if raster.cuts is None else (along_axes(raster.cuts, blur) / (tissue + 1e-6)).clamp(max=1)
     return Level(grid, torch.cat([tissue[None], detail]), cuts, raster.trust, look.denoise, raster.kind)
 
 
-def _standardised(detail: Tensor, tissue: Tensor) -> Tensor:
+def _standardised(detail: Tensor, tissue: Tensor, grid: Grid) -> Tensor:
     """In place."""
-    variance = detail.square().mul_(tissue).flatten(1).sum(dim=1) / (tissue.sum() + 1e-6)
+    axes = tuple(range(-grid.ndim, 0))
+    variance = detail.square().mul_(tissue).sum(axes, keepdim=True) / (tissue.sum(axes, keepdim=True) + 1e-6)
     # The floor keeps the rounding error of a flat channel from being blown up into detail.
-    return detail.div_((variance + 1e-6).sqrt().reshape(-1, *[1] * tissue.ndim))
+    return detail.div_((variance + 1e-6).sqrt())

@@ -6,14 +6,14 @@ Points are (x, y) or (x, y, z). A field's last axes run the other way: (..., y, 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import ceil, prod
+from math import ceil, exp, pi, prod
 from typing import Literal, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-_GAUSSIAN_REACH = 4.0
+_GAUSSIAN_REACH = 3.999  # no whole number, where rounding would decide on a sample
 _WORTH_THREADS = {2: 1 << 15, 3: 1 << 11}  # points
 
 
@@ -67,6 +67,15 @@ class Grid:
         origin = tuple(a + h * part.start for a, h, part in zip(self.origin, self.spacing, kept, strict=True))
         return Grid(origin, self.spacing, tuple(map(len, kept)))
 
+    def scaled(self, factor: float) -> "Grid":
+        return Grid(tuple(a * factor for a in self.origin), tuple(h * factor for h in self.spacing), self.size)
+
+    def rounded_up(self, multiple: int) -> "Grid":
+        """A grid about the origin that covers this one, and whose sides are multiples of `multiple` samples."""
+        axes = zip(self.origin, self.end, self.spacing, strict=True)
+        size = tuple(multiple * ceil((2 * max(-a, b) / h + 1 - 1e-6) / multiple) for a, b, h in axes)
+        return Grid(tuple(h * (1 - n) / 2 for h, n in zip(self.spacing, size, strict=True)), self.spacing, size)
+
     def padded(self, samples: int) -> "Grid":
         """With this many more samples at each end of each axis."""
         origin = tuple(a - samples * h for a, h in zip(self.origin, self.spacing, strict=True))
@@ -108,10 +117,14 @@ def with_slopes(field: Tensor, grid: Grid) -> Tensor:
     stacked = field.new_empty(1 + grid.ndim, *field.shape)
     stacked[0] = field
     for axis, (spacing, size) in enumerate(zip(grid.spacing, grid.size, strict=True)):
+        if size == 1:
+            stacked[1 + axis].zero_()
+            continue
         # Written in place, which is three times as fast as torch.gradient on a volume.
         values, slope = field.movedim(-1 - axis, 0), stacked[1 + axis].movedim(-1 - axis, 0)
         torch.sub(values[2:], values[:-2], out=slope[1:-1])
-        slope[0], slope[-1] = 2 * (values[1 % size] - values[0]), 2 * (values[-1] - values[-2 % size])
+        apart = max(1, size - 2)
+        slope[:: size - 1] = (values[1::apart] - values[:-1:apart]).mul_(2)
         slope /= 2 * spacing
     return stacked
 
@@ -128,12 +141,22 @@ def along_axes(field: Tensor, matrices: Sequence[Tensor]) -> Tensor:
     return field
 
 
-def _gaussian_matrix(old: Grid, new: Grid, index: int, sigma: float, device: torch.device) -> Tensor:
-    sigma = max(sigma, 0.6 * old.spacing[index])  # a narrower kernel would ripple between samples
-    distance = ((new.axis(index, device)[:, None] - old.axis(index, device)) / sigma).abs()
+@lru_cache(maxsize=32)
+def _gaussians(rows: int, first: float, step: float, columns: int, sigma: float, device: torch.device) -> Tensor:
+    """Row `i` is centred on column `first + i * step`."""
+    unit, peak = sigma * 2**0.5, 1 / (sigma * (2 * pi) ** 0.5)
+    centres = torch.linspace(first / unit, (first + (rows - 1) * step) / unit, rows, device=device, dtype=torch.float32)
+    distance = centres[:, None] - torch.linspace(0, (columns - 1) / unit, columns, device=device, dtype=torch.float32)
     # Cut the tails: denormal numbers slow a matrix product many times over.
-    kernel = torch.exp(-0.5 * distance.clamp(max=_GAUSSIAN_REACH) ** 2) * (distance < _GAUSSIAN_REACH)
-    return kernel * (old.spacing[index] / (sigma * (2 * torch.pi) ** 0.5))
+    kernel = distance.square_().clamp_(max=_GAUSSIAN_REACH**2).neg_().exp_()
+    return torch.threshold_(kernel, exp(-0.5 * _GAUSSIAN_REACH**2), 0.0).mul_(peak)
+
+
+def _gaussian_matrix(old: Grid, new: Grid, index: int, sigma: float, device: torch.device) -> Tensor:
+    lengths = new.origin[index] - old.origin[index], new.spacing[index], sigma
+    first, step, sigma = (round(length / old.spacing[index], 9) for length in lengths)
+    # A narrower kernel would ripple between samples.
+    return _gaussians(new.size[index], first, step, old.size[index], max(sigma, 0.6), device)
 
 
 def smoother(old: Grid, sigmas: Sequence[float], device: torch.device, new: Grid | None = None) -> list[Tensor]:

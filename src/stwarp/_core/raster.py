@@ -1,5 +1,6 @@
 """Tissue as pixels, and rasterization of weighted points."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
@@ -24,7 +25,7 @@ class Raster:
     the two after blurring is a mean over tissue alone. The first `amounts` channels cannot be negative, and are
     noisier where they are higher. `cuts` (*shape) marks edges made by the instrument and not by the tissue.
     `trust` is below 1 where errors are not sampling noise but patches, as in a stain. A warp between two such
-    rasters would chase those.
+    rasters would chase those. A batch of sections has one more axis, just before those of its grid.
     """
 
     grid: Grid
@@ -70,6 +71,14 @@ class Raster:
         rows, columns = (self.tissue[::stride, ::stride] > 0.5).nonzero().T * stride
         device = self.tissue.device
         return torch.stack([self.grid.axis(0, device)[columns], self.grid.axis(1, device)[rows]], dim=1)
+
+
+def batched(rasters: Sequence[Raster]) -> Raster:
+    """Sections on one grid as a batch. A channel that one of them lacks is flat there."""
+    channels = max(len(raster.values) for raster in rasters)
+    values = [functional.pad(raster.values, (0, 0, 0, 0, 0, channels - len(raster.values))) for raster in rasters]
+    tissue, amounts = torch.stack([raster.tissue for raster in rasters]), min(raster.amounts for raster in rasters)
+    return Raster(rasters[0].grid, tissue, torch.stack(values, dim=1), amounts)
 
 
 def splat(points: Tensor, grid: Grid, weights: Tensor | None = None) -> Tensor:

@@ -1,6 +1,5 @@
-"""A brain as it was cut, and the search for one section's place on one of its planes."""
+"""A brain as it was cut, and a section's place in it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,22 +7,12 @@ import numpy as np
 import torch
 
 from stwarp._core.grid import Grid, lift, move, sample, smooth
-from stwarp._core.prior import Prior
 from stwarp._core.raster import Raster
-from stwarp._registration import guidance
-from stwarp._registration.contest import EVEN, Candidate, Round, enter, leader, play, rival, shortlist
-from stwarp._registration.options import Options
-from stwarp._registration.pair import Pair
-from stwarp._registration.search import Sweep, best_poses, search
 from stwarp._registration.section import Section
-from stwarp._registration.symmetry import Axis
-from stwarp._registration.verdict import is_clear_choice
 from stwarp._registration.volume import Pile
 from stwarp._values.steps import Linear
 
 _OVERHANG = 0.06  # of the atlas's size
-_ROUND = Round(pixels=30, modes=12, steps=5, keep=1)
-_PRIOR = Prior(scale=0.05, shear=0.06, a=0.25, strain=0.1)
 
 
 @dataclass(frozen=True)
@@ -102,39 +91,3 @@ class Seat:
         points = move(fields.new_tensor(self.pose.inverse.matrix), grid.points(section.device))
         drawn = sample(fields[None], raster.grid, points[None])[0].unflatten(1, grid.shape)
         return replace(raster, grid=grid, tissue=drawn[0], values=drawn[1:], cuts=None)
-
-
-def seat_at(
-    z: float, section: Section, axis: Axis | None, block: Block, options: Options, neighbours: Sequence[Raster] = ()
-) -> Seat:
-    """The pose with the most evidence from the atlas's plane at `z` and from any `neighbours` in the block's frame.
-
-    The section's `axis`, if it has one, is put on the midline.
-    """
-    scale = block.scale_of(section)
-    pixel = block.grid.spacing[0]
-    guides = [Section(raster, Linear(np.eye(3)), pixel, pixel) for raster in (block.cut_at(z), *neighbours)]
-    pairs = [Pair(section, guide, scale, swapped=False) for guide in guides]
-    angles, mirrors = guidance.turns(section.to_frame.matrix, np.eye(3), options, 40)
-    mirrors = mirrors if block.midline is None else mirrors[:1]
-    angles = angles if axis is None else axis.upright_angles(mirrors[0])
-    this, entrants = replace(_ROUND, pixels=min(_ROUND.pixels, 90 * scale)), []
-    for pair in pairs:
-        scores, matrices = search(*pair.levels(this.pixels, EVEN), Sweep(angles, mirrors, options.shared))
-        found = (scores.flatten(), matrices.flatten(0, 2)) if axis else best_poses(scores, matrices, 5)
-        entrants += shortlist(enter(pair, *found, options), 5, 0.1)
-    played = [play([replace(c, problem=pair) for c in entrants], this, _PRIOR) for pair in pairs]
-    heard = [
-        replace(max(tries, key=lambda c: c.strength), strength=sum(c.strength for c in tries))
-        for tries in zip(*played, strict=True)
-    ]
-    best, other = leader(heard), rival(heard)
-    points = section.raster.probes(100)
-
-    def pose_of(candidate: Candidate) -> Linear:
-        start, end = (xy.cpu().numpy().astype(float) for xy in (points, candidate.warp(points)[0]))
-        pose = Linear(guidance.procrustes(start, end, candidate.mirrored, scale))
-        return pose if axis is None or block.midline is None else axis.centred(pose, block.midline)
-
-    is_close = other is not None and not is_clear_choice(best.strength, other.strength)
-    return Seat(z, pose_of(best), best.strength, pose_of(other) if other and is_close else None)

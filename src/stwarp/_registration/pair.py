@@ -37,7 +37,7 @@ _CLOSE_LIKENESS = 0.35  # a correlation
 _SCALES = 1.18 ** np.arange(-6, 7)  # around equal areas
 _LARGEST_RATIO = 12.0  # of lengths; a smaller section would be a few pixels of the larger one's raster
 _LIKELY_RATIO = 6.0  # beyond which anything but two sets of counts is taken to be in different units
-_CORNERS = np.array([[-0.4, -0.4], [-0.4, 0.4], [0.4, -0.4], [0.4, 0.4]])
+CORNERS = np.array([[-0.4, -0.4], [-0.4, 0.4], [0.4, -0.4], [0.4, 0.4]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class Pair:
         return agreement.strength
 
     def marks(self, matrix: np.ndarray) -> np.ndarray:
-        return Linear(np.linalg.inv(matrix) if self.swapped else matrix)(_CORNERS)
+        return Linear(np.linalg.inv(matrix) if self.swapped else matrix)(CORNERS)
 
 
 def _same_units_scale(moving: Section, fixed: Section) -> float:

@@ -6,13 +6,16 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from stwarp._core.features import Level, level
+from stwarp._core.features import level
+from stwarp._core.raster import batched
 from stwarp._registration import guidance
-from stwarp._registration.block import Block, Seat, seat_at
+from stwarp._registration.block import Block, Seat
 from stwarp._registration.contest import EVEN
 from stwarp._registration.options import Options
 from stwarp._registration.placement import Where
+from stwarp._registration.posing import Trial, best_seats
 from stwarp._registration.scouting import TOLERANCE, Scout, Survey, scout_in, surveyed
 from stwarp._registration.section import Section
 from stwarp._registration.symmetry import Axis, midlines
@@ -27,6 +30,7 @@ _LEAST_SIZE = 0.33  # of the atlas; a smaller section could not show where else 
 _MISPLACED = 1.5  # times its strength where z puts it
 _FACE_DOWN = 0.1  # gain in correlation with the neighbours
 _NEIGHBOURS = 3  # on each side
+_AT_ONCE = 16
 
 
 def _nearby(index: int, count: int) -> list[int]:
@@ -45,11 +49,9 @@ def _helped_by_neighbours(
     while sure_beside := [(i, j) for i in unsure for j in (i - 1, i + 1) if 0 <= j < len(seats) and j not in unsure]:
         index = max(sure_beside, key=lambda two: seats[two[1]].strength)[0]
         guides = [seats[j].upright(sections[j], block.grid) for i, j in sure_beside if i == index]
-        guided = seat_at(seats[index].z, sections[index], None, block, options, guides)
-        if axes[index]:
-            centred = seat_at(seats[index].z, sections[index], axes[index], block, options, guides)
-            guided = centred if _AXIS_FAVOUR * centred.strength > guided.strength else guided
-        seats[index] = guided
+        trials = [Trial(seats[index].z, sections[index], axis, guides) for axis in (None, *filter(None, [axes[index]]))]
+        free, *centred = best_seats(trials, block, options.silent)
+        seats[index] = next((seat for seat in centred if _AXIS_FAVOUR * seat.strength > free.strength), free)
         unsure.remove(index)
     return seats
 
@@ -62,15 +64,16 @@ def _one_handedness(seats: list[Seat], sections: Sequence[Section], block: Block
     flip[0, 2] = 2 * block.midline
     grid = block.grid.resized([n // 2 for n in block.grid.size])
 
-    def pattern(seat: Seat, section: Section) -> Tensor:
-        seen: Level = level(seat.upright(section, grid), 1 / 40, EVEN)
-        values = torch.cat([seen.channels[:1], seen.channels[1:2] * seen.channels[:1]]).flatten()
-        return values / (values.norm() + 1e-6)
-
     hands = [[seat, replace(seat, pose=seat.pose.then(Linear(flip)))] for seat in seats]
-    patterns = torch.stack(
-        [torch.stack([pattern(s, section) for s in two]) for two, section in zip(hands, sections, strict=True)]
-    ).cpu()
+
+    def patterns_of(rows: range) -> Tensor:
+        drawn = batched([seat.upright(sections[i], grid) for i in rows for seat in hands[i]])
+        cover, detail = level(drawn, 1 / 40, EVEN).channels[:2].flatten(2)
+        return functional.normalize(torch.cat([cover, detail * cover], dim=1), dim=1).unflatten(0, (-1, 2)).cpu()
+
+    patterns = torch.cat(
+        [patterns_of(range(len(seats))[start : start + _AT_ONCE]) for start in range(0, len(seats), _AT_ONCE)]
+    )
     turned = np.zeros(len(seats), int)
     for _ in seats:
         chosen = patterns[np.arange(len(seats)), turned]
@@ -117,7 +120,7 @@ def _checked_by_scouts(
         if abs(own_level - seats[index].z) < 1.5 * TOLERANCE:
             seats[index] = _heeding(scout, seats[index], section, block)
         elif index in telling:
-            elsewhere = seat_at(own_level, section, axes[index], block, options)
+            elsewhere = best_seats([Trial(own_level, section, axes[index])], block, options.silent)[0]
             if elsewhere.strength > _MISPLACED * seats[index].strength:
                 seats[index] = replace(_heeding(scout, elsewhere, section, block), out_of_order=True)
     return seats
@@ -128,11 +131,10 @@ def seat_sections(
 ) -> tuple[Block, list[Seat]]:
     """For sections in the order of `z`."""
     survey, count = surveyed(sections, z, where, options.stage(0.0, 0.5)), len(sections)
-    block, seats = survey.block, []
+    block = survey.block
     axes = midlines(sections) if block.midline is not None and options.angle is None else [None] * count
-    for section, axis, expected in zip(sections, axes, block.drawn_in(survey.levels).tolist(), strict=True):
-        seats.append(seat_at(expected, section, axis, block, options))
-        options.progress(0.5 + 0.5 * len(seats) / count)
+    trials = list(map(Trial, block.drawn_in(survey.levels).tolist(), sections, axes))
+    seats = best_seats(trials, block, options.stage(0.5, 1.0))
     seats = _checked_by_scouts(seats, sections, axes, survey, where, options)
     seats = _helped_by_neighbours(seats, sections, axes, block, options)
     return block, _one_handedness(seats, sections, block) if options.mirror is None else seats

@@ -12,7 +12,7 @@ from stwarp._core.grid import Grid
 from stwarp._core.joint import Group, solve_jointly
 from stwarp._core.match import Match
 from stwarp._core.prior import Prior
-from stwarp._core.raster import Raster
+from stwarp._core.raster import Raster, batched
 from stwarp._core.warp import Warp
 from stwarp._registration import verdict
 from stwarp._registration.block import Block, Seat
@@ -57,12 +57,7 @@ class _Fitted:
 
 
 def _observed(rasters: Sequence[Raster], pixels: float) -> Level:
-    levels = [level(raster, 1 / pixels, LOOK) for raster in rasters]
-    plane, channels = levels[0].grid, max(len(seen.channels) for seen in levels)
-    padded = [torch.nn.functional.pad(seen.channels, (0, 0, 0, 0, 0, channels - len(seen.channels))) for seen in levels]
-    return Level(
-        Grid((*plane.origin, 0.0), (*plane.spacing, 1.0), (*plane.size, len(levels))), torch.stack(padded, dim=1)
-    )
+    return level(batched(rasters), 1 / pixels, LOOK)
 
 
 def _upright(seats: Sequence[Seat], sections: Sequence[Section], block: Block) -> list[Raster]:
