@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as some
 from scipy import ndimage
 
-from stwarp._core.features import level
-from stwarp._core.grid import Grid, sample, smooth
+from stwarp._core.features import Look, level
+from stwarp._core.grid import Grid, sample, slopes, smooth
 from stwarp._core.morphology import grow
-from stwarp._core.raster import Raster, splat
+from stwarp._core.raster import Raster, batched, splat
 
 
 @given(some.lists(some.integers(2, 7), min_size=2, max_size=3), some.integers(0, 99))
@@ -59,3 +59,25 @@ def test_sampling_is_the_same_however_many_threads_share_it(ndim, monkeypatch):
     field, points = torch.rand(1, 2, *grid.shape, generator=generator), torch.rand(1, 40_001, ndim, generator=generator)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
     torch.testing.assert_close(sample(field, grid, points), sample(field, grid, points.expand(2, -1, -1))[:1])
+
+
+@given(some.lists(some.integers(1, 6), min_size=2, max_size=3))
+def test_slopes_agree_with_numpy(size):
+    grid = Grid((0.0,) * len(size), (0.5, 2.0, 0.1)[: len(size)], tuple(size))
+    field = np.random.default_rng(0).normal(size=grid.shape)
+    for axis, found in enumerate(slopes(torch.tensor(field), grid)):
+        exact = np.gradient(field, grid.spacing[axis], axis=-1 - axis) if size[axis] > 1 else 0
+        np.testing.assert_allclose(found, exact, atol=1e-12)
+
+
+def test_each_section_of_a_batch_is_seen_as_it_is_alone():
+    grid, rng = Grid.covering((-0.6, -0.4), (0.7, 0.4), 0.02), np.random.default_rng(0)
+    masks = [(grid.points().norm(dim=1) < radius).float().reshape(grid.shape) for radius in (0.2, 0.5)]
+    rasters = [
+        Raster(grid, mask, mask * torch.tensor(rng.uniform(0, mask.sum(), (2, *grid.shape))).float()) for mask in masks
+    ]
+    together = level(batched(rasters), 0.05, Look(evenness=0.5), sides=8)
+    assert together.grid.size == (40, 24)
+    for member, raster in enumerate(rasters):
+        alone = level(raster, 0.05, Look(evenness=0.5), sides=8)
+        np.testing.assert_allclose(together.with_slopes[member], alone.with_slopes[0], atol=0.01)
