@@ -6,6 +6,7 @@ import torch
 
 from stwarp._core import contrast, mixture
 from stwarp._core.flow import Modes
+from stwarp._core.linear import after_motion
 from stwarp._core.prior import Prior
 from stwarp._core.solver import solve
 from stwarp._core.term import Anchors
@@ -114,3 +115,11 @@ def test_stiffness_follows_the_data():
             fit = solve([anchors(points, targets, 0.005)], fit.warp, fit.prior, 10, adapt=True)
         chosen.append(fit.prior.strain)
     assert chosen[1] > 3 * chosen[0]
+
+
+@pytest.mark.parametrize("size", [1e-6, 0.01, 1.0])
+def test_a_motion_is_its_matrix_exponential(size):
+    matrix, motion = random(5, 4, 4), random(5, 4, 4, seed=1)
+    motion *= size / torch.linalg.matrix_norm(motion, 2, keepdim=True)
+    exact = matrix.double() @ torch.linalg.matrix_exp(motion.double())
+    np.testing.assert_allclose(after_motion(matrix, motion), exact, atol=5e-6)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from stwarp._core.linear import solved
+
 
 def predict(source: Tensor, slopes: Tensor, observed: Tensor, weight: Tensor, order: int) -> tuple[Tensor, Tensor]:
     """Fit a polynomial in each source channel, and return the prediction and its spatial derivatives.
@@ -20,5 +22,5 @@ def predict(source: Tensor, slopes: Tensor, observed: Tensor, weight: Tensor, or
     normal = weighted @ design.mT
     diagonal = normal.diagonal(dim1=1, dim2=2)
     diagonal += 1e-4 * diagonal + 1e-3  # constant or repeated channels must not make the system singular
-    coefficients = torch.linalg.solve_ex(normal, weighted @ observed.mT)[0].mT
+    coefficients = solved(torch.linalg.cholesky_ex(normal)[0], weighted @ observed.mT).mT
     return coefficients @ design, coefficients[:, None, :, 1:] @ torch.cat(derivatives, dim=2)

@@ -11,6 +11,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from stwarp._core.linear import after_motion, solved
 from stwarp._core.prior import Prior, factorise, likelier
 from stwarp._core.term import Pull, Term
 from stwarp._core.warp import Linearised, Warp
@@ -81,7 +82,7 @@ class Step:
 
     def change(self, deviations: Tensor, factor: Tensor) -> Tensor:
         whitened = deviations * self.descent - self.state / deviations
-        return deviations * torch.cholesky_solve(whitened[..., None], factor)[..., 0]
+        return deviations * solved(factor, whitened[..., None])[..., 0]
 
     def shift(self, change: Tensor) -> Tensor:
         """How far `change` moves each point, (batch, n, ndim)."""
@@ -100,7 +101,7 @@ class Step:
         variation *= (room / (variation.norm(dim=(1, 2), keepdim=True) + 1e-12)).clamp(max=1)
         variation = (variation * spread).unflatten(2, shape)
         return Warp(
-            warp.matrix @ torch.linalg.matrix_exp(torch.einsum("bj,jde->bde", change[:, :linear], generators)),
+            after_motion(warp.matrix, (change[:, :linear] @ generators.flatten(1)).reshape(warp.matrix.shape)),
             warp.motion + change[:, :linear],
             warp.coefficients + change[:, linear:].reshape(-1, 1, *shape) + variation,
             warp.modes,
