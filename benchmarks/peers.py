@@ -1,8 +1,10 @@
 """elastix and ANTs on a pair of point clouds. Neither searches for a pose, so both get the sections upright."""
 
+import subprocess
 import tempfile
 
 import numpy as np
+import SimpleITK as sitk
 from scipy import ndimage
 
 PIXELS = 256
@@ -39,14 +41,20 @@ def elastix(source, target):
 
 
 def ants(source, target):
-    """Its default SyN."""
-    import ants as library
+    """The affine and SyN stages that ANTsPy runs by default. ANTsPy itself has no build for this Python."""
+    commands = (
+        "antsRegistration -d 2 -r [fixed.nii,moving.nii,1] -o fit -u 0 -z 1 --float 1"
+        " -m mattes[fixed.nii,moving.nii,1,32,regular,0.2] -t Affine[0.25] -c 2100x1200x1200x0 -s 3x2x1x0 -f 4x2x2x1"
+        " -m mattes[fixed.nii,moving.nii,1,32] -t SyN[0.2,3,0] -c [40x20x0,1e-7,8] -s 2x1x0 -f 4x2x1",
+        "antsApplyTransforms -d 2 -r fixed.nii -t fit1Warp.nii.gz -t fit0GenericAffine.mat -o [whole.nii,1]",
+    )
 
     def displacement_of(*arrays):
-        fixed, moving = (library.from_numpy(array.T.copy()) for array in arrays)
         with tempfile.TemporaryDirectory() as folder:
-            found = library.registration(fixed, moving, "SyN", outprefix=f"{folder}/")["fwdtransforms"]
-            whole = library.apply_transforms(fixed, moving, found, compose=f"{folder}/whole")
-            return library.image_read(whole).numpy().swapaxes(0, 1)
+            for name, array in zip(("fixed", "moving"), arrays, strict=True):
+                sitk.WriteImage(sitk.GetImageFromArray(array), f"{folder}/{name}.nii")
+            for command in commands:
+                subprocess.run(command.split(), cwd=folder, check=True)
+            return sitk.GetArrayFromImage(sitk.ReadImage(f"{folder}/whole.nii"))
 
     return _mapped(source, target, displacement_of)

@@ -1,6 +1,7 @@
 """Time every public function and command on generated tissue: `python benchmarks/run.py [GROUP ...]`.
 
-Needs the `bench` extra, and Linux. Prints the rows of a Markdown table: work, seconds, and GB beyond the input.
+Needs Linux, the `bench` extra, and ANTs' programs on PATH (conda-forge's `ants`). Prints the rows of a Markdown table:
+work, seconds, and GB beyond the input.
 """
 
 import contextlib
