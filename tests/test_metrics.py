@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.spatial import cKDTree
 
 import stwarp as st
 from tissue import cells, spots
@@ -69,8 +70,8 @@ def test_cosine_and_moran_at_matched_pixels(with_a_flat_gene):
 
     shares = theirs[:, 5] / np.maximum(theirs.sum(axis=1), 1)
     shares -= shares.mean()
-    nearest = np.argsort(np.linalg.norm(centres[:, None] - centres, axis=2), axis=1)[:, 1:7]
-    assert table["moran"]["Gene5"] == pytest.approx(shares @ shares[nearest].mean(axis=1) / (shares @ shares), abs=0.03)
+    nearest = cKDTree(centres).query(centres, k=7)[1][:, 1:]  # on a square grid, the tree settles ties
+    assert table["moran"]["Gene5"] == pytest.approx(shares @ shares[nearest].mean(axis=1) / (shares @ shares), abs=1e-4)
 
 
 def test_genes_that_drove_the_fit_do_not_judge_it(with_genes):
