@@ -97,7 +97,7 @@ def test_results_feed_scanpy_and_squidpy(moving, store):
         table, spatial_key="spatial_aligned", shape=None, color="reference_label", return_ax=True
     )
     assert sum(len(points.get_offsets()) for points in ax.collections) >= table.n_obs
-    sq.gr.spatial_neighbors(table, spatial_key="spatial_aligned", coord_type="generic")
+    sq.gr.spatial_neighbors_knn(table, spatial_key="spatial_aligned")
     assert table.obsp["spatial_connectivities"].nnz == 6 * table.n_obs
 
 

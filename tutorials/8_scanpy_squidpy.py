@@ -32,6 +32,6 @@ adata = adata[adata.obs["atlas_group"].notna()].copy()
 # %%
 sq.pl.spatial_scatter(adata, shape=None, color="atlas_group", size=1)
 sc.pl.dotplot(adata, ["Slc17a7", "Neurod6", "Prox1", "Gjc3"], groupby="atlas_group")
-sq.gr.spatial_neighbors(adata, coord_type="generic")
+sq.gr.spatial_neighbors_knn(adata)
 sq.gr.interaction_matrix(adata, "atlas_group")
 print(adata.uns["atlas_group_interactions"])

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any, Literal, TypeAlias, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
@@ -17,8 +17,7 @@ from stwarp._values.settings import Settings, require_positive
 from stwarp._values.steps import Linear
 from stwarp._values.transform import Transform
 
-T = TypeVar("T")
-PerSide: TypeAlias = T | tuple[T, T]
+type PerSide[T] = T | tuple[T, T]
 Init = float | ArrayLike | Transform | Landmarks | None
 Mirror = bool | Literal["auto"]
 Device = str | torch.device

@@ -51,7 +51,7 @@ def on_pixels(xy: np.ndarray, image: Image) -> Beneath:
     values = pd.Series(values.ravel())
     if values.dtype.kind == "f":
         return Beneath({"value": values}, rows)
-    return Beneath({"label": pd.Series(pd.Categorical(values, np.setdiff1d(values, [0])))}, rows)
+    return Beneath({"label": values.astype("category").cat.set_categories(np.setdiff1d(values, [0]))}, rows)
 
 
 def beneath(stored: Stored, reference: Any, names: list[str], element: str | None, layer: str | None) -> Beneath:

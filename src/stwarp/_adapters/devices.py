@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import TypeVar
 
 import torch
 from tqdm.auto import tqdm
@@ -12,8 +11,7 @@ from stwarp._adapters.allocator import reusing_memory
 from stwarp._adapters.arguments import Device, require_choice
 from stwarp._registration.options import Progress
 
-T = TypeVar("T")
-Work = Callable[[torch.device, Progress], T]
+type Work[T] = Callable[[torch.device, Progress], T]
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}"
 
@@ -48,7 +46,7 @@ def _full_precision() -> Iterator[None]:
         yield
 
 
-def _run(title: str, device: torch.device, work: Work[T]) -> T:
+def _run[T](title: str, device: torch.device, work: Work[T]) -> T:
     """The bar shows only once the work has taken a second."""
     with (
         tqdm(total=1.0, desc=title, bar_format=_BAR, delay=1.0, leave=False, miniters=0) as bar,
@@ -60,7 +58,7 @@ def _run(title: str, device: torch.device, work: Work[T]) -> T:
         return work(device, lambda done: bar.update(max(min(done, 1.0) - bar.n, 0.0)) and None)
 
 
-def run_on(device: Device, title: str, work: Work[T]) -> T:
+def run_on[T](device: Device, title: str, work: Work[T]) -> T:
     """With "auto", work that does not fit into the card's free memory is done again on the CPU."""
     try:
         return _run(title, _chosen(device), work)

@@ -88,8 +88,8 @@ def _flat(data: Any, key: str | None, table_key: str | None, with_names: bool) -
     stored = find_cells(data, key, table_key)
     table, key = stored.table, stored.key
     positions = np.asarray(table.obsm.get(f"{key}_3d", table.obsm[key]))
-    names = position_names(key, positions.shape[1], is_atlas=np.shape(table.obsm[key])[1] == 3)
-    flat = table.obs.assign(**dict(zip(names, positions.T, strict=True)))
+    names = position_names(key, positions.shape[1], is_atlas=table.obsm[key].shape[1] == 3)
+    flat = stored.cells.columns.assign(**dict(zip(names, positions.T, strict=True)))
     if with_names and flat.index.name not in flat:
         return flat.rename_axis(flat.index.name or "obs_names").reset_index()
     flat.index = pd.RangeIndex(len(flat))  # or Arrow, in probing a column, would hash every name

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import product
 from os import PathLike
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ class Picked(Protocol):
     def landmarks(self) -> tuple[pd.DataFrame, pd.DataFrame]: ...
 
 
-Marks: TypeAlias = ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Sequence[ArrayLike]
+type Marks = ArrayLike | pd.DataFrame | Mapping[str, ArrayLike] | Sequence[ArrayLike]
 Landmarks = tuple[Marks, Marks] | PathName | Picked
 
 _NAME_COLUMNS = (("name",), ("label",), ("landmark",))

@@ -60,7 +60,8 @@ class Values:
     def _row_size(self) -> float:
         matrix, (height, width) = self.matrix, self.matrix.shape
         if isinstance(matrix, CSRDataset | CSCDataset):
-            return matrix.group["data"].shape[0] / max(height, 1)
+            stored: Any = matrix.group["data"]
+            return stored.shape[0] / max(height, 1)
         return matrix.nnz / max(height, 1) if sparse.issparse(matrix) else width
 
     def table(self, names: ArrayLike, rows: np.ndarray | None = None, genes: bool = False) -> Table:

@@ -98,7 +98,7 @@ class Outcome:
                 if name not in whole:
                     is_position, shape = values.ndim == 2, (table.n_obs, *values.shape[1:])
                     old = None if earlier is None else (table.obsm if is_position else table.obs).get(name)
-                    start = old if old is not None and np.shape(old) == shape else np.nan if is_position else 0
+                    start = old if old is not None and old.shape == shape else np.nan if is_position else 0
                     whole[name] = np.full(shape, start, values.dtype)
                 whole[name][fit.side.rows] = values
         atlas, name = self.atlas, f"{self.key}_region"

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeIs
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,10 @@ from stwarp._values.image import Image
 from stwarp._values.record import is_record
 from stwarp._values.settings import require_positive
 
-Data: TypeAlias = AnnData | Image | pd.DataFrame | np.ndarray
+if TYPE_CHECKING:
+    from spatialdata import SpatialData
+
+type Data = AnnData | Image | pd.DataFrame | np.ndarray
 Mask = str | ArrayLike | None
 
 _GENE_COLUMNS = (("feature_name",), ("gene",), ("gene_name",), ("geneID",), ("target",))
@@ -39,7 +42,7 @@ class Element:
     table: str | None = None
 
 
-def is_spatialdata(data: object) -> bool:
+def is_spatialdata(data: object) -> TypeIs[SpatialData]:
     """Without importing it: no one has such an object who has not."""
     return isinstance(data, getattr(sys.modules.get("spatialdata"), "SpatialData", ()))
 
@@ -111,7 +114,8 @@ class Side:
         return self.fetched[key]
 
     def obsm(self, key: str) -> Any:
-        data: AnnData = self.data
+        data = self.data
+        assert isinstance(data, AnnData)
         return self._once(("obsm", key), lambda: data.obsm[key])
 
     def of_section(self, values: Any) -> Any:
@@ -254,7 +258,7 @@ class Side:
             return self._once(("values", key), lambda: Values(matrix)).table(np.arange(matrix.shape[1]), self.rows)
         return None
 
-    def split(self, library_key: str) -> list["Side"]:
+    def split(self, library_key: str) -> list[Side]:
         """One side for each value of a column, in the order of its categories. Rows with no value are in none."""
         if library_key not in self.columns:
             raise KeyError(f"There is no obs[{library_key!r}] in {self.name}, which has {list(self.columns)}.")

@@ -40,7 +40,7 @@ class Stored:
 
     @cached_property
     def _rows(self) -> dict[str, np.ndarray] | None:
-        column = self.table.obs.get(self.note("library_key", ""))
+        column = self.cells.columns.get(self.note("library_key", ""))
         return None if column is None else {str(k): v for k, v in column.groupby(column, observed=True).indices.items()}
 
     @cached_property
@@ -140,6 +140,6 @@ def table_of_cells(data: Any, key: str | None, table_key: str | None = None) -> 
 
 
 def aligned_side(stored: Stored, layer: str | None = None) -> Side:
-    if np.shape(stored.table.obsm[stored.key])[1] != 2:
+    if stored.table.obsm[stored.key].shape[1] != 2:
         raise ValueError(f"obsm[{stored.key!r}] holds positions in an atlas, and not on another section.")
     return Side(stored.table, "the section", stored.key, layer)

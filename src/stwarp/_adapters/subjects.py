@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Union
+from typing import TYPE_CHECKING, Any, cast
 
 from anndata import AnnData
 
@@ -13,9 +13,8 @@ from stwarp._adapters.stored import Stored
 if TYPE_CHECKING:
     from spatialdata import SpatialData
 
-Subject: TypeAlias = Union[AnnData, "SpatialData"]
-Source: TypeAlias = Union[Data, "SpatialData"]
-S = TypeVar("S", bound=Subject)
+type Subject = AnnData | SpatialData
+type Source = Data | SpatialData
 
 
 @dataclass(frozen=True)
@@ -129,23 +128,23 @@ def require_room(data: Subject, sides: Sequence[Side], key_added: str, copy: boo
         require_free_names(data, [side.element for side in sides if side.element], key_added)
 
 
-def write(data: S, outcome: Outcome, copy: bool, **drawing: Any) -> S | None:
+def write[S: Subject](data: S, outcome: Outcome, copy: bool, **drawing: Any) -> S | None:
     """`drawing` is for the elements of a SpatialData object."""
     if isinstance(data, AnnData):
-        return outcome.result(data).write(data, copy)
+        return cast(S | None, outcome.result(data).write(data, copy))
     from stwarp._adapters.spatial.writing import write_outcome
 
-    return write_outcome(data, outcome, copy, **drawing)
+    return cast(S | None, write_outcome(data, outcome, copy, **drawing))
 
 
-def write_to_table(data: S, table: AnnData, result: Result, copy: bool) -> S | None:
+def write_to_table[S: Subject](data: S, table: AnnData, result: Result, copy: bool) -> S | None:
     """For results that belong to one table alone."""
     if isinstance(data, AnnData):
-        return result.write(data, copy)
+        return cast(S | None, result.write(data, copy))
     from stwarp._adapters.spatial.writing import require_distinct_columns, twin
 
     require_distinct_columns(table, result)
     name = next(name for name, other in data.tables.items() if other is table)
-    data = twin(data) if copy else data
-    result.write(data.tables[name])
-    return data if copy else None
+    written = twin(data) if copy else data
+    result.write(written.tables[name])
+    return cast(S, written) if copy else None

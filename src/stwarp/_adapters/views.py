@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from stwarp._adapters.subjects import Choice, Source, Subject, reference_of, sid
 from stwarp._values.image import Image
 from stwarp._values.transform import Transform
 
-Fit: TypeAlias = "Subject | Transform"
+type Fit = Subject | Transform
 Given = Transform | Sequence[Transform] | None
 
 
@@ -80,7 +80,7 @@ class View:
             return sides_of(reference, "the reference", Choice(layer=layer))[0]
         return reference_of(self.stored, reference, layer)
 
-    def required(self) -> "View":
+    def required(self) -> View:
         if self.transform.quality.refused:
             raise ValueError(f"This section has no fit. {self.transform.quality.refused}")
         return self

@@ -50,33 +50,33 @@ class Grid:
         """Position of the last sample."""
         return tuple(a + (n - 1) * h for a, h, n in zip(self.origin, self.spacing, self.size, strict=True))
 
-    def resized(self, size: Sequence[int]) -> "Grid":
+    def resized(self, size: Sequence[int]) -> Grid:
         """The same span with other sample counts. An axis of one sample stays as it is."""
         size = [m if n > 1 else 1 for m, n in zip(size, self.size, strict=True)]
         spacing = [h * (n - 1) / (m - 1) if m > 1 else h for h, n, m in zip(self.spacing, self.size, size, strict=True)]
         return Grid(self.origin, tuple(spacing), tuple(size))
 
     @property
-    def plane(self) -> "Grid":
+    def plane(self) -> Grid:
         """The x and y axes alone."""
         return Grid(self.origin[:2], self.spacing[:2], self.size[:2])
 
-    def cropped(self, *ranges: slice) -> "Grid":
+    def cropped(self, *ranges: slice) -> Grid:
         """The samples in one index range for each axis."""
         kept = [range(n)[part] for n, part in zip(self.size, ranges, strict=True)]
         origin = tuple(a + h * part.start for a, h, part in zip(self.origin, self.spacing, kept, strict=True))
         return Grid(origin, self.spacing, tuple(map(len, kept)))
 
-    def scaled(self, factor: float) -> "Grid":
+    def scaled(self, factor: float) -> Grid:
         return Grid(tuple(a * factor for a in self.origin), tuple(h * factor for h in self.spacing), self.size)
 
-    def rounded_up(self, multiple: int) -> "Grid":
+    def rounded_up(self, multiple: int) -> Grid:
         """A grid about the origin that covers this one, and whose sides are multiples of `multiple` samples."""
         axes = zip(self.origin, self.end, self.spacing, strict=True)
         size = tuple(multiple * ceil((2 * max(-a, b) / h + 1 - 1e-6) / multiple) for a, b, h in axes)
         return Grid(tuple(h * (1 - n) / 2 for h, n in zip(self.spacing, size, strict=True)), self.spacing, size)
 
-    def padded(self, samples: int) -> "Grid":
+    def padded(self, samples: int) -> Grid:
         """With this many more samples at each end of each axis."""
         origin = tuple(a - samples * h for a, h in zip(self.origin, self.spacing, strict=True))
         return Grid(origin, self.spacing, tuple(n + 2 * samples for n in self.size))

@@ -42,7 +42,7 @@ class Prior:
     doubt: float = 0.5
     adapted_from: tuple[float, float] | None = None
 
-    def within(self, model: Model) -> "Prior":
+    def within(self, model: Model) -> Prior:
         if model == "diffeomorphic":
             return self
         scale, shear = {"rigid": (0.0, 0.0), "similarity": (self.scale, 0.0), "affine": (self.scale, self.scale)}[model]

@@ -44,7 +44,7 @@ class Raster:
     def is_density(self) -> bool:
         return not self.is_stain and len(self.values) == self.amounts == 1
 
-    def cropped(self, *ranges: slice) -> "Raster":
+    def cropped(self, *ranges: slice) -> Raster:
         """The samples in one index range for each axis, x first."""
         box: tuple[EllipsisType | slice, ...] = (..., *ranges[::-1])
         cuts = None if self.cuts is None else self.cuts[box]
@@ -52,7 +52,7 @@ class Raster:
             self, grid=self.grid.cropped(*ranges), tissue=self.tissue[box], values=self.values[box], cuts=cuts
         )
 
-    def halved(self) -> "Raster":
+    def halved(self) -> Raster:
         """A volume with voxels twice as large."""
         grid = self.grid
         origin = tuple(a + h / 2 for a, h in zip(grid.origin, grid.spacing, strict=True))
@@ -60,7 +60,7 @@ class Raster:
         tissue, values = (functional.avg_pool3d(f, 2, ceil_mode=True) for f in (self.tissue[None], self.values))
         return replace(self, grid=coarse, tissue=tissue[0], values=values)
 
-    def trimmed(self) -> "Raster":
+    def trimmed(self) -> Raster:
         """A section without its empty margin."""
         used = (self.tissue.any(dim=axis).nonzero()[:, 0].tolist() for axis in (0, 1))
         return self.cropped(*(slice(indices[0], indices[-1] + 1) for indices in used))

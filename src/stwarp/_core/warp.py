@@ -42,10 +42,10 @@ class Warp:
     def __len__(self) -> int:
         return len(self.matrix)
 
-    def __getitem__(self, rows: list[int] | slice) -> "Warp":
+    def __getitem__(self, rows: list[int] | slice) -> Warp:
         return Warp(self.matrix[rows], self.motion[rows], self.coefficients[rows], self.modes)
 
-    def with_modes(self, count: int) -> "Warp":
+    def with_modes(self, count: int) -> Warp:
         if count == self.modes.count:
             return self
         coefficients = functional.pad(self.coefficients, (0, count - self.modes.count))

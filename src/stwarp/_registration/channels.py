@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from stwarp._core.grid import Grid, smooth
 from stwarp._registration.points import rasterize
 from stwarp._registration.section import Section
 
-Matrix: TypeAlias = Any  # a NumPy array or a SciPy CSR matrix
+type Matrix = Any  # a NumPy array or a SciPy CSR matrix
 
 _CHANNELS = 12
 _MOST_COLUMNS = 1000  # the most patterned ones go into the components
@@ -48,7 +48,7 @@ class Table:
         step = max(1, int(_VALUES_AT_ONCE / max(self.row_size, 32)))
         return (slice(start, start + step) for start in range(0, max(rows, 1), step))
 
-    def only(self, columns: np.ndarray) -> "Table":
+    def only(self, columns: np.ndarray) -> Table:
         if np.array_equal(columns, np.arange(len(self.names))):
             return self
         return replace(self, names=self.names[columns], read=lambda rows: self.read(rows)[:, columns])

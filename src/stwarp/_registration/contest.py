@@ -83,7 +83,7 @@ class Candidate:
     def mirrored(self) -> bool:
         return bool(np.linalg.det(self.matrix[:2, :2]) < 0)
 
-    def distance(self, other: "Candidate") -> float:
+    def distance(self, other: Candidate) -> float:
         """Root mean square, as a share of the section's size."""
         return float(np.linalg.norm(self.marks - other.marks) / len(self.marks) ** 0.5 / self.problem.size)
 

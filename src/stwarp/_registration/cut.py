@@ -78,7 +78,7 @@ class Cut:
             scores, matrices = search(observed, Level(grid, tilted[0].unflatten(1, grid.shape)), sweep)
             yield scores, matrix @ matrices
 
-    def learnt(self, warp: Warp) -> "Cut":
+    def learnt(self, warp: Warp) -> Cut:
         """The cut with each region also painted as the section shows it under `warp`."""
         raster = self.observed.raster
         inside = raster.tissue.flatten() > 0.5

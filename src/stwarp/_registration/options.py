@@ -54,10 +54,10 @@ class Options:
         return replace(prior, stiffness=self.stiffness).within(self.model)
 
     @property
-    def silent(self) -> "Options":
+    def silent(self) -> Options:
         """The same options, for work that the progress bar does not follow."""
         return replace(self, progress=lambda done: None)
 
-    def stage(self, begin: float, end: float) -> "Options":
+    def stage(self, begin: float, end: float) -> Options:
         """The same options, for work that takes this part of the progress bar."""
         return replace(self, progress=lambda done: self.progress(begin + (end - begin) * done))

@@ -54,7 +54,7 @@ class Pair:
     _levels: dict[tuple[float, Look], tuple[Level, Level]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, moving: Section, fixed: Section, scale: float) -> "Pair":
+    def of(cls, moving: Section, fixed: Section, scale: float) -> Pair:
         return cls(fixed, moving, 1 / scale, True) if scale > 1.15 else cls(moving, fixed, scale, False)
 
     @property

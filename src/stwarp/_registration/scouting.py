@@ -33,7 +33,7 @@ class Place:
     strength: float
 
     @classmethod
-    def of(cls, candidate: Candidate) -> "Place":
+    def of(cls, candidate: Candidate) -> Place:
         assert isinstance(candidate.problem, Cut)
         points = candidate.problem.observed.raster.probes(100)
         start, end = (xy.cpu().numpy().astype(float) for xy in (points, candidate.warp(points)[0]))
@@ -52,7 +52,7 @@ class Scout:
     places: list[Place]
 
     @classmethod
-    def of(cls, finalists: Sequence[Candidate], section: Section, options: Options) -> "Scout":
+    def of(cls, finalists: Sequence[Candidate], section: Section, options: Options) -> Scout:
         is_sure = verdict.convinces(finalists, verdict.atlas_bar(section, options))
         return cls(Place.of(leader(finalists)), is_sure, list(map(Place.of, finalists)))
 

@@ -133,7 +133,7 @@ def seat_sections(
     survey, count = surveyed(sections, z, where, options.stage(0.0, 0.5)), len(sections)
     block = survey.block
     axes = midlines(sections) if block.midline is not None and options.angle is None else [None] * count
-    trials = list(map(Trial, block.drawn_in(survey.levels).tolist(), sections, axes))
+    trials = list(map(Trial, block.drawn_in(survey.levels).tolist(), sections, axes, strict=True))
     seats = best_seats(trials, block, options.stage(0.5, 1.0))
     seats = _checked_by_scouts(seats, sections, axes, survey, where, options)
     seats = _helped_by_neighbours(seats, sections, axes, block, options)

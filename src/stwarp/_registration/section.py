@@ -54,7 +54,7 @@ class Section:
         """About `count` positions spread evenly over the tissue, in the user's units."""
         return self.to_frame.inverse(self.raster.probes(count).cpu().numpy())
 
-    def with_values(self, values: Tensor, amounts: int, kind: Kind = None) -> "Section":
+    def with_values(self, values: Tensor, amounts: int, kind: Kind = None) -> Section:
         return replace(self, raster=replace(self.raster, values=values, amounts=amounts, kind=kind))
 
     def footprint(self) -> Footprint:

@@ -27,7 +27,7 @@ class Pile:
     which the first `amounts` are amounts.
     """
 
-    volume: "Volume"
+    volume: Volume
     plane: Plane
     raster: Raster
     codes: Tensor
@@ -40,11 +40,11 @@ class Pile:
         return Linear(np.eye(4)[:, [*AXES[self.plane], 3]])
 
     @cached_property
-    def halved(self) -> "Pile":
+    def halved(self) -> Pile:
         """Enough for a wide blur, at an eighth of the work."""
         return replace(self, raster=self.raster.halved(), codes=self.codes[::2, ::2, ::2])
 
-    def between(self, low: float, high: float) -> "Pile":
+    def between(self, low: float, high: float) -> Pile:
         """The planes from `low` to `high`, and never fewer than two."""
         grid = self.raster.grid
         first, last = ((np.array([low, high]) - grid.origin[2]) / grid.spacing[2]).clip(0, grid.size[2] - 2)
@@ -72,7 +72,7 @@ class Pile:
         x, y, z = (index * inside[..., None]).unbind(dim=-1)
         return self.codes[z, y, x] * inside
 
-    def taught(self, positions: Tensor, values: Tensor, amounts: int, sections: int = 1) -> "Pile":
+    def taught(self, positions: Tensor, values: Tensor, amounts: int, sections: int = 1) -> Pile:
         """With each region also painted as some sections show it, by `values` (channel, n) at `positions` (n, 3)."""
         codes, values, means = self.codes_at(positions).long(), values[:_MOST_LEARNT], self.volume.region_means
         stain = values.new_tensor(np.sqrt(means / means.mean()))

@@ -79,14 +79,14 @@ class Quality:
         """Whether the last step moved the tissue by under half a pixel."""
         return None if self.last_step is None else self.last_step < _AT_REST
 
-    def _reversed(self) -> "Quality":
+    def _reversed(self) -> Quality:
         areas = self.area_range and (1 / self.area_range[1], 1 / self.area_range[0])
         return replace(self, scale=self.scale and 1 / self.scale, area_range=areas)
 
-    def _unbent(self) -> "Quality":
+    def _unbent(self) -> Quality:
         return replace(self, correlation=self.affine_correlation, bending=None, area_range=None)
 
-    def _followed_by(self, other: "Quality") -> "Quality":
+    def _followed_by(self, other: Quality) -> Quality:
         mirrored = None if None in (self.mirrored, other.mirrored) else self.mirrored != other.mirrored
         scale = self.scale and other.scale and self.scale * other.scale
         return Quality(mirrored=mirrored, scale=scale, refused=self.refused or other.refused)

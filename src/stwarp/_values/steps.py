@@ -34,17 +34,17 @@ class Linear:
     matrix: np.ndarray
 
     @classmethod
-    def onto_plane(cls) -> "Linear":
+    def onto_plane(cls) -> Linear:
         """(x, y) to (x, y, 0)."""
         return cls(np.eye(4)[:, [0, 1, 3]])
 
     @classmethod
-    def scaling(cls, scale: Any, shift: Any = (0, 0)) -> "Linear":
+    def scaling(cls, scale: Any, shift: Any = (0, 0)) -> Linear:
         """(x, y) * scale + shift."""
         return cls(np.vstack([np.c_[np.eye(2) * scale, shift], [0, 0, 1]]))
 
     @classmethod
-    def through(cls, points: np.ndarray, targets: np.ndarray) -> "Linear":
+    def through(cls, points: np.ndarray, targets: np.ndarray) -> Linear:
         """The least-squares affine map."""
         middle, target = points.mean(axis=0), targets.mean(axis=0)
         linear = np.linalg.lstsq(points - middle, targets - target, rcond=None)[0].T
@@ -60,11 +60,11 @@ class Linear:
             mapped[:, part] += self.matrix[:-1, -1:]
         return mapped.T.reshape(*points.shape[:-1], len(mapped))
 
-    def then(self, other: "Linear") -> "Linear":
+    def then(self, other: Linear) -> Linear:
         return Linear(other.matrix @ self.matrix)
 
     @cached_property
-    def inverse(self) -> "Linear":
+    def inverse(self) -> Linear:
         """For a plane set in a volume, the projection back onto that plane."""
         if np.isnan(self.matrix).any():
             return Linear(self.matrix.T)
@@ -103,7 +103,7 @@ class Flow:
         return {"velocity": self.velocity, "grid": self.grid}
 
     @cached_property
-    def inverse(self) -> "Flow":
+    def inverse(self) -> Flow:
         return Flow(-self.velocity[::-1], self.grid)
 
 
@@ -134,7 +134,7 @@ class Footprint:
         stride = max(1, int((tissue.sum() / count) ** 0.5))
         return Linear(self.to_pixels).inverse(stride * np.argwhere(tissue[::stride, ::stride])[:, ::-1])
 
-    def after(self, linear: Linear) -> "Footprint":
+    def after(self, linear: Linear) -> Footprint:
         """The same tissue, for positions that first go through `linear`."""
         return Footprint(self.cover, self.to_pixels @ linear.matrix)
 

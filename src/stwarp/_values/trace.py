@@ -18,5 +18,5 @@ class Trace:
     on_source: bool = True
 
     @property
-    def inverse(self) -> "Trace":
+    def inverse(self) -> Trace:
         return replace(self, on_source=not self.on_source)

@@ -49,7 +49,7 @@ class Transform:
     _trace: Trace | None = None
 
     @classmethod
-    def from_matrix(cls, matrix: ArrayLike) -> "Transform":
+    def from_matrix(cls, matrix: ArrayLike) -> Transform:
         """The affine map that takes the column (x, y, 1) to `matrix @ (x, y, 1)`: 3 × 3, or 4 × 3 into an atlas."""
         matrix = np.array(matrix, float)
         if matrix.shape not in ((3, 3), (4, 3)) or not np.isfinite(matrix).all() or (matrix[-1] != (0, 0, 1)).any():
@@ -91,13 +91,13 @@ class Transform:
         return mapped.reshape(*points.shape[:-1], made)
 
     @cached_property
-    def inverse(self) -> "Transform":
+    def inverse(self) -> Transform:
         """The map back. Out of an atlas, it gives the place in the section that a position lies above or below."""
         steps = tuple(step.inverse for step in reversed(self._steps))
         trace = self._trace and self._trace.inverse
         return Transform(steps, self.quality._reversed(), self._target_tissue, self._source_tissue, trace)
 
-    def then(self, other: "Transform") -> "Transform":
+    def then(self, other: Transform) -> Transform:
         """This map followed by `other`. Of `quality`, only `mirrored`, `scale` and `refused` carry over."""
         if self.dimensions[1] != other.dimensions[0]:
             raise ValueError(
@@ -114,7 +114,7 @@ class Transform:
         return Transform((*self._steps, *other._steps), quality, source, target)
 
     @cached_property
-    def affine(self) -> "Transform":
+    def affine(self) -> Transform:
         """The affine part alone: the affine map that comes closest to this one over the tissue."""
         if self.is_linear:
             return self
@@ -231,7 +231,7 @@ class Transform:
         record.save(record.encode([self._parts]), path)
 
     @classmethod
-    def load(cls, path: PathName, library_id: str | None = None) -> "Transform":
+    def load(cls, path: PathName, library_id: str | None = None) -> Transform:
         """Read a file that :meth:`save` or the command line wrote. Name the section if it holds several."""
         entry = record.load(path)
         return cls(*record.Reader(entry, str(path))(record.index_of(entry, library_id)))

@@ -90,7 +90,7 @@ def _matched(
         sparse.vstack([sparse.csr_matrix(genes.read(part))[rows[part]] for part in genes.parts(len(rows))]).tocsc()
         for genes in (chosen_genes(side, names) for side in sides)
     ]
-    return counts, bins.obsm["spatial"][rows]
+    return counts, np.asarray(bins.obsm["spatial"])[rows]
 
 
 def gene_similarity(

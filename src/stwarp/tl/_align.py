@@ -7,8 +7,8 @@ from stwarp._adapters.pairing import fit_pair
 from stwarp._adapters.results import Fitted, Outcome
 from stwarp._adapters.sides import Mask
 from stwarp._adapters.subjects import (
-    S,
     Source,
+    Subject,
     reference_notes,
     require_room,
     require_subject,
@@ -19,7 +19,7 @@ from stwarp._core.prior import Model
 from stwarp._values.settings import Settings
 
 
-def align(
+def align[S: Subject](
     adata: S,
     reference: Source | str,
     *,

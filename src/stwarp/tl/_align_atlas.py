@@ -10,7 +10,7 @@ from stwarp._adapters.series import ZKey, depths_of
 from stwarp._adapters.sides import Mask
 from stwarp._adapters.subjects import (
     Choice,
-    S,
+    Subject,
     require_room,
     require_subject,
     sides_of,
@@ -22,7 +22,7 @@ from stwarp._registration.placement import Placed
 from stwarp._values.settings import Settings
 
 
-def align_atlas(
+def align_atlas[S: Subject](
     adata: S,
     atlas: Atlas,
     *,

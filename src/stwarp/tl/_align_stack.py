@@ -12,7 +12,7 @@ from stwarp._adapters.sides import Mask
 from stwarp._adapters.stacking import fit_stack
 from stwarp._adapters.subjects import (
     Choice,
-    S,
+    Subject,
     require_room,
     require_subject,
     sides_of,
@@ -23,7 +23,7 @@ from stwarp._values.settings import Settings
 from stwarp._values.transform import Transform
 
 
-def align_stack(
+def align_stack[S: Subject](
     adata: S,
     *,
     library_key: str | None = None,

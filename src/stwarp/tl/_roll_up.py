@@ -3,11 +3,11 @@ from collections.abc import Iterable
 from stwarp._adapters.regions import region_columns
 from stwarp._adapters.results import Result
 from stwarp._adapters.stored import table_of_cells
-from stwarp._adapters.subjects import S, write_to_table
+from stwarp._adapters.subjects import Subject, write_to_table
 from stwarp._atlas.atlas import Atlas
 
 
-def roll_up(
+def roll_up[S: Subject](
     adata: S,
     atlas: Atlas,
     *,

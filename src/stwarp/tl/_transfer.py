@@ -7,10 +7,10 @@ import pandas as pd
 from stwarp._adapters.beneath import beneath
 from stwarp._adapters.results import Result
 from stwarp._adapters.stored import find_cells
-from stwarp._adapters.subjects import S, write_to_table
+from stwarp._adapters.subjects import Subject, write_to_table
 
 
-def transfer(
+def transfer[S: Subject](
     adata: S,
     reference: Any,
     keys: str | Sequence[str] | None = None,

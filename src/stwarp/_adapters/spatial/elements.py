@@ -24,13 +24,20 @@ def kind_of(sdata: SpatialData, name: str) -> Kind:
     return next(kind for kind in _KINDS if name in getattr(sdata, kind))
 
 
+def element_of(sdata: SpatialData, name: str) -> Any:
+    """An image, a frame or a tree, by its kind."""
+    return getattr(sdata, kind_of(sdata, name))[name]
+
+
 def systems_of(element: Any) -> dict[str, Any]:
-    return dict(get_transformation(element, get_all=True))
+    systems = get_transformation(element, get_all=True)
+    assert isinstance(systems, dict)
+    return dict(systems)
 
 
 def matrix_into(element: Any, system: str) -> np.ndarray:
     """From the element's own (x, y, z) into a coordinate system."""
-    return get_transformation(element, system).to_affine_matrix(("x", "y", "z"), ("x", "y", "z"))
+    return systems_of(element)[system].to_affine_matrix(("x", "y", "z"), ("x", "y", "z"))
 
 
 def map_into(element: Any, system: str) -> Linear:

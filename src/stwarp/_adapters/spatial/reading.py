@@ -16,6 +16,7 @@ from stwarp._adapters.features import values_of
 from stwarp._adapters.sides import Element, Side, sampled
 from stwarp._adapters.spatial.elements import (
     chosen_elements,
+    element_of,
     kind_of,
     levels_of,
     link_of,
@@ -57,7 +58,7 @@ def _label_centres(labels: Any) -> pd.DataFrame:
 
 def _instances(sdata: SpatialData, element: Element) -> pd.DataFrame:
     """A row for each instance, or for a sample of many unannotated points. `x` and `y` are in the coordinate system."""
-    kind, data = kind_of(sdata, element.name), sdata[element.name]
+    kind, data = kind_of(sdata, element.name), element_of(sdata, element.name)
     if kind == "labels":
         table = _label_centres(data)
     elif kind == "shapes":
@@ -91,7 +92,7 @@ def _annotated(sdata: SpatialData, elements: Sequence[Element], table: AnnData) 
     """Sides over one stand-in for the table, which shares its matrices and has the elements' positions."""
     _, region_key, instance_key = link_of(table)
     xy, regions, sides = np.full((table.n_obs, 2), np.nan), table.obs[region_key], []
-    stand_in = AnnData(table.X, obs=table.obs, var=table.var, layers=table.layers, obsm={**table.obsm, "spatial": xy})
+    stand_in = AnnData(table.X, obs=table.obs, var=table.var, layers=table.layers, obsm={**table.obsm})
     stand_in.uns = {name: colors for name, colors in table.uns.items() if name.endswith("_colors")}
     whole = Side(stand_in, "", library_key=region_key)
     for element in elements:
@@ -103,9 +104,10 @@ def _annotated(sdata: SpatialData, elements: Sequence[Element], table: AnnData) 
         found = found if (found >= 0).any() else known.astype(str).get_indexer(ids.astype(str))
         if not (found >= 0).any():
             raise ValueError(f"No id in obs[{instance_key!r}] of the table {element.table!r} is in {element.name!r}.")
-        stand_in.obsm["spatial"][rows[found >= 0]] = centres[["x", "y"]].to_numpy()[found[found >= 0]]
+        xy[rows[found >= 0]] = centres[["x", "y"]].to_numpy()[found[found >= 0]]
         own_rows = None if len(rows) == table.n_obs else rows
         sides.append(replace(whole, rows=own_rows, element=element))
+    stand_in.obsm["spatial"] = xy
     return sides
 
 
@@ -122,7 +124,11 @@ def sides_over(sdata: SpatialData, elements: Sequence[Element]) -> list[Side]:
     sides: dict[Element | None, Side] = {}
     for table, run in groupby(sorted(elements, key=lambda e: e.table or ""), lambda e: e.table):
         members = list(run)
-        found = _annotated(sdata, members, sdata[table]) if table else [_side_without_table(sdata, e) for e in members]
+        found = (
+            _annotated(sdata, members, sdata.tables[table])
+            if table
+            else [_side_without_table(sdata, e) for e in members]
+        )
         sides |= {side.element: side for side in found}
     return [replace(sides[e], name=f"the element {e.name!r}", library_id=e.name) for e in elements]
 
@@ -149,7 +155,7 @@ def as_reference(
     is_same = name in (None, stored.note("reference_element"))
     name, table = name or stored.note("reference_element"), stored.note("reference_table") if is_same else None
     (element,) = chosen_elements(sdata, "the reference", name, stored.note("reference_system"), table, None)
-    data, kind = sdata[element.name], kind_of(sdata, element.name)
+    data, kind = element_of(sdata, element.name), kind_of(sdata, element.name)
     in_own_frame = map_into(data, element.system).inverse(xy)
     if kind == "images" or (kind == "labels" and not wanted):
         return in_own_frame, levels_of(data)[0]
@@ -157,9 +163,9 @@ def as_reference(
         return in_own_frame, data
     (side,) = sides_over(sdata, [element])
     side = replace(side, layer=layer)
-    if kind == "shapes" and len(data) < FEWEST_POINTS:
+    if kind == "shapes" and element.table and len(data) < FEWEST_POINTS:
         # A few annotated shapes are regions, in which a cell may lie far from the centre.
-        ids = values_of(side, link_of(sdata[element.table])[2]).astype(str)
+        ids = values_of(side, link_of(sdata.tables[element.table])[2]).astype(str)
         columns = {key: values_of(side, key).set_axis(ids).reindex(data.index.astype(str)).array for key in wanted}
         return in_own_frame, data.assign(**columns)
     return xy, side

@@ -48,7 +48,8 @@ def _warped_raster(element: Any, kind: Kind, transform: Transform, system: str, 
     def in_order(image: Image) -> Any:
         return image.array if is_labels else image.array.transpose(2, 0, 1)
 
-    model, names = (Labels2DModel, {}) if is_labels else (Image2DModel, {"c_coords": get_channel_names(element)})
+    model: Any = Labels2DModel if is_labels else Image2DModel
+    names = {} if is_labels else {"c_coords": get_channel_names(element)}
     warped = model.parse(in_order(finest), transformations={system: placing}, scale_factors=factors or None, **names)
     # Each coarse level is drawn from the source's own, so that an overview does not read the full image.
     for number, array in enumerate(get_pyramid_levels(warped) if factors else []):

@@ -21,7 +21,7 @@ from stwarp._values.transform import Transform
 
 def twin(sdata: SpatialData) -> SpatialData:
     """A copy whose tables and transformations are its own. Pixels and points are shared, and none is loaded."""
-    elements = {name: table.copy() for name, table in sdata.tables.items()}
+    elements: dict[str, Any] = {name: table.copy() for name, table in sdata.tables.items()}
     for kind, name, element in sdata.gen_spatial_elements():
         copy = element.copy(deep=False) if kind in ("images", "labels") else element.copy()
         elements[name] = only_in(copy, deepcopy(systems_of(element)))
@@ -30,7 +30,7 @@ def twin(sdata: SpatialData) -> SpatialData:
 
 def _is_result(sdata: SpatialData, name: str, key: str) -> bool:
     if name in sdata.tables:
-        return not sdata[name].n_obs
+        return not sdata.tables[name].n_obs
     return list(systems_of(sdata[name])) == [short_key(key)] or f"{key}_region" in getattr(sdata[name], "columns", ())
 
 
@@ -46,7 +46,7 @@ def require_free_names(sdata: SpatialData, elements: Sequence[Element], key: str
             if name is not None and (name != wanted or not _is_result(sdata, name, key)):
                 raise ValueError(f"The element {name!r} is in the way of the results. Rename it.")
         if element.table:
-            require_writable(sdata[element.table], key, False)
+            require_writable(sdata.tables[element.table], key, False)
 
 
 def require_distinct_columns(table: AnnData, result: Result) -> None:
@@ -76,14 +76,14 @@ class _Changes:
         for name, systems in self.systems.items():
             only_in(sdata[name], systems)
         for name, result in self.tables.items():
-            result.write(sdata[name])
+            result.write(sdata.tables[name])
 
 
 def _shapes_by_section(sdata: SpatialData, element: Element, fits: Sequence[Fitted], system: str) -> Any:
-    shapes, parts = sdata[element.name], []
+    shapes, parts = sdata.shapes[element.name], []
     for fit in fits:
         rows = fit.side.columns.iloc[fit.side.rows]
-        ids = rows[link_of(sdata[element.table])[2]] if element.table else rows.index
+        ids = rows[link_of(sdata.tables[element.table])[2]] if element.table else rows.index
         own = shapes[shapes.index.astype(str).isin(ids.astype(str))]
         parts.append(warped_element(own, "shapes", element.system, fit.transform, system))
         parts[-1].attrs = {}
@@ -153,11 +153,11 @@ def write_outcome(
     for name, fits in by_table.items():
         own, element = replace(outcome, fits=fits), homes[name]
         if element.table:
-            changes.tables[name] = own.result(sdata[name], keep_others=True)
-            require_distinct_columns(sdata[name], changes.tables[name])
+            changes.tables[name] = own.result(sdata.tables[name], keep_others=True)
+            require_distinct_columns(sdata.tables[name], changes.tables[name])
         elif is_new:
             # Only a table can hold arrays, so an element that has none gets an empty one for its fits.
-            earlier = dict(sdata[name].uns) if name in sdata else {}
+            earlier = dict(sdata.tables[name].uns) if name in sdata else {}
             entry = own.record() | {"element": element.name, "system": element.system}
             changes.elements[name] = AnnData(shape=(0, 0), uns=earlier | {key: entry})
 
