@@ -34,6 +34,11 @@ def guided(atlas, device):
     return pair(atlas, device, landmarks=(sections.xy[:5], sections.truth[:5]), model="rigid")
 
 
+def by_the_papers(atlas, device):
+    settings = st.Settings(order=2, sigma_m=0.8, sigma_b=0.3, sigma_a=3, background_mean=(0,), artifact_mean=(1, 0))
+    return pair(atlas, device, settings=settings)
+
+
 def placed(atlas, device, **options):
     adata = stack(atlas, [2000, 2500, 3300])
     st.tl.align_atlas(adata, atlas, library_key="section", um_per_unit=1, device=device, **options)
@@ -49,7 +54,7 @@ def rebuilt(atlas, device):
     return st.tl.align_stack(adata, library_key="section", device=device, copy=True).obsm["spatial_aligned"]
 
 
-JOBS = [pair, image, stains, guided, placed, brain, rebuilt]
+JOBS = [pair, image, stains, guided, by_the_papers, placed, brain, rebuilt]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
