@@ -81,6 +81,18 @@ def test_faulty_sections_are_found_and_the_rest_go_on(atlas, caplog):
         assert error(adata.obsm["atlas"][rows_of(adata, index)], adata.obsm["truth"][rows_of(adata, index)]) < 130
 
 
+def test_a_section_in_other_units_or_a_scrap_costs_the_others_nothing(atlas):
+    z = [2000, 2400, 2800, 3200, 3600]
+    cut = [st.datasets.toy_section(atlas, level=level, rng=index).obsm for index, level in enumerate(z)]
+    sections = [part["spatial"] * factor for part, factor in zip(cut, [1e-6, 1, 1e3, 1, 0.1], strict=True)]
+    transforms = st.register_atlas(sections, atlas, z=z, um_per_unit=1, plane="coronal")
+    assert ["same units" in (t.quality.refused or "") for t in transforms] == [True, False, True, False, False]
+    for index in (1, 3):
+        assert error(transforms[index].apply(sections[index]), cut[index]["truth"]) < 130
+    with pytest.raises(st.AlignmentError, match="um_per_unit"):
+        st.register_atlas([part["spatial"] / 1000 for part in cut], atlas, z=z, um_per_unit=1)
+
+
 @pytest.mark.parametrize("levels", [[2800], [2000, 2400, 2800, 3400]])
 def test_stained_series(atlas, levels):
     images = [st.Image(brightfield(stain(atlas, level))[::-1, ::-1], 20) for level in levels]

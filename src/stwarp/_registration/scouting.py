@@ -94,8 +94,13 @@ def _spread(number: int, count: int) -> list[int]:
 
 def _pioneers(sections: Sequence[Section], where: Where, options: Options) -> dict[int, Scout]:
     scouts: dict[int, Scout] = {}
+    errors = []
     for index in dict.fromkeys(_spread(_PIONEERS, len(sections)) + _spread(_MOST_PIONEERS, len(sections))):
-        finalists = find_cut(sections[index], where, options.silent)
+        try:
+            finalists = find_cut(sections[index], where, options.silent)
+        except AlignmentError as error:  # a tip may be too small to search for
+            errors.append(error)
+            continue
         scouts[index] = Scout.of(finalists, sections[index], options)
         if verdict.is_plain(finalists, 2.0):
             where = replace(where, planes=(scouts[index].best.pile.plane,))
@@ -103,6 +108,8 @@ def _pioneers(sections: Sequence[Section], where: Where, options: Options) -> di
         options.progress(sure / _PIONEERS)
         if sure == _PIONEERS:
             break
+    if not scouts:
+        raise errors[0]
     return scouts
 
 

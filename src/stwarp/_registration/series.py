@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import median_high
 
 import numpy as np
 import torch
@@ -160,8 +161,7 @@ def _standings(figures: Sequence[tuple[float, float]], areas: np.ndarray) -> lis
     ]
 
 
-def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, options: Options) -> list[Placed]:
-    """A section that fits nowhere is refused, and the rest go on. Raises `AlignmentError` if none fits."""
+def _placed_together(sections: Sequence[Section], z: np.ndarray, where: Where, options: Options) -> list[Placed]:
     if len(sections) == 1:
         return [place_section(sections[0], where, options)]
     order = np.argsort(z, kind="stable")
@@ -194,3 +194,12 @@ def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, optio
             trace = seen_from(fit.trace, section.to_frame.then(seat.pose))
             placed.append(Placed(described([*chains[index], *reflection], section, block.pile.plane, quality, trace)))
     return [placed[index] for index in np.argsort(order)]
+
+
+def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, options: Options) -> list[Placed]:
+    """A section that fits nowhere is refused, and the rest go on. Raises `AlignmentError` if none fits."""
+    widths = [section.unit * (section.um_per_unit or 1.0) for section in sections]
+    reasons = [verdict.against_width_in_stack(width / median_high(widths)) for width in widths]
+    kept = [index for index, reason in enumerate(reasons) if not reason]
+    placed = iter(_placed_together([sections[index] for index in kept], z[kept], where, options))
+    return [Placed(verdict.refusal(reason, 3)) if reason else next(placed) for reason in reasons]

@@ -21,6 +21,7 @@ _LEAST_LIKENESS = 0.62
 _LEAST_OF_STRONGEST = 0.44
 _CLEAR_CHOICE = (4.5, 0.2)  # nats, and a share of the weaker
 _AMPLE = 30.0
+_WIDTH_RANGE = 12.0
 _ALIKE = 1.33  # ratio of lengths, within which neither section is a piece of the other
 _FREE_PATTERNS = 2  # the atlas's bar allows for a stain's colours
 _PER_PATTERN = (2.0, 0.03)  # nats and lead; with 12, other organs mostly reach 35 to 45 nats, and leads near 1.2
@@ -114,6 +115,13 @@ def convinces(finalists: Sequence[Candidate], bar: Bar) -> bool:
 def is_clear_choice(one: float, other: float) -> bool:
     """Between two strengths of a section in a stack."""
     return abs(one - other) > max(_CLEAR_CHOICE[0], _CLEAR_CHOICE[1] * min(one, other))
+
+
+def against_width_in_stack(ratio: float) -> str | None:
+    """`ratio` is a section's width over that of its brain's median section."""
+    if 1 / _WIDTH_RANGE < ratio < _WIDTH_RANGE:
+        return None
+    return f"It is {ratio:.3g} times as wide as the brain's median section. Check that all are in the same units."
 
 
 def against_section_in_stack(overlap: float, fine: Standing, coarse: Standing, *, is_guess: bool) -> str | None:
