@@ -97,7 +97,7 @@ def test_a_gene_looks_alike_on_both_sides(with_genes):
 def test_views_of_a_stack(atlas):
     levels = [3000, 2200, 2600, 3400]
     adata = stack(atlas, levels)
-    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1, plane="coronal")
     assert [text.get_text() for text in st.pl.montage(adata).texts] == ["cut/1", "cut/2", "cut/0", "cut/3"]
     lines = st.pl.plane(adata, atlas).collections[0].get_segments()
     assert [line[:, 0].mean() for line in lines] == pytest.approx(levels, abs=80)

@@ -15,7 +15,7 @@ def test_the_worst_sections_come_first_and_names_stay_text(atlas, browser, tmp_p
     adata.obs["section"] = adata.obs["section"].cat.rename_categories(["good", HOSTILE, "noise", "sparse"])
     adata.obsm["spatial"][20000:30000] = np.random.default_rng(0).uniform(0, 4000, (10000, 2))
     adata = adata[:33000].copy()
-    st.tl.align_atlas(adata, atlas, library_key="section", um_per_unit=1)
+    st.tl.align_atlas(adata, atlas, library_key="section", um_per_unit=1, plane="coronal")
     st.report(adata, atlas, tmp_path / "report.html")
     with browser() as page:
         requests = []

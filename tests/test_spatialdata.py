@@ -221,7 +221,8 @@ def test_elements_are_the_sections_of_a_stack(sections, atlas):
     design = np.c_[table.obsm["spatial_aligned"], np.ones(table.n_obs)]
     assert error(design @ np.linalg.lstsq(design, table.obsm["truth"][:, 1:])[0], table.obsm["truth"][:, 1:]) < 90
     np.testing.assert_allclose(centres(sections["cut2_aligned"], "aligned"), design[12000:, :2], atol=0.01)
-    st.tl.align_atlas(sections, atlas, element=["cut0", "cut1", "cut2"], z_key={"cut0": 0, "cut1": 1, "cut2": 2})
+    depths = {"cut0": 0, "cut1": 1, "cut2": 2}
+    st.tl.align_atlas(sections, atlas, element=list(depths), z_key=depths, um_per_unit=1, plane="coronal")
     assert abs(table.obsm["atlas"] - table.obsm["truth"])[:, 0].mean() < 80
 
 

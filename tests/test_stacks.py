@@ -59,7 +59,7 @@ def test_sections_at_one_z_are_placed_when_the_only_other_is_empty(atlas):
 def test_a_wrong_z_is_found_in_a_long_series(atlas):
     adata = stack(atlas, 1400 + 150 * np.arange(19))
     adata.obs.loc[rows_of(adata, 15), "z"] = 1775
-    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1, plane="coronal")
     assert [index for index, quality in enumerate(qualities(adata)) if quality.out_of_order] == [15]
     assert error(adata.obsm["atlas"][rows_of(adata, 15)], adata.obsm["truth"][rows_of(adata, 15)]) < 130
 
