@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import tifffile
+import zarr
 
 import stwarp as st
 from stwarp._atlas import sources
@@ -143,18 +144,17 @@ def test_a_cut_off_download_leaves_no_broken_cache(served, tmp_path, role):
 
 def test_brainglobe(tmp_path, monkeypatch):
     monkeypatch.setenv("BRAINGLOBE_CONFIG_DIR", str(tmp_path))
-    import ngff_zarr
-
     root = tmp_path / "brainglobe-atlasapi"
     for place, array in (
         ("templates/t/1_0/template", IDS.astype(np.uint16) + 1),
         ("templates/n/1_0/template", IDS.astype(np.uint16) + 7),
         ("annotation-sets/a/1_0/annotations_compressed", IDS),
     ):
-        image = ngff_zarr.to_ngff_image(array, dims=["z", "y", "x"], scale=dict.fromkeys("zyx", 0.1))
-        ngff_zarr.to_ngff_zarr(
-            root / f"{place}.ome.zarr", ngff_zarr.to_multiscales(image, scale_factors=[]), version="0.5"
-        )
+        level = {"path": "s0", "coordinateTransformations": [{"type": "scale", "scale": [0.1] * 3}]}
+        axes = [{"name": name, "type": "space", "unit": "millimeter"} for name in "zyx"]
+        ome = {"version": "0.5", "multiscales": [{"axes": axes, "datasets": [level]}]}
+        group = zarr.create_group(root / f"{place}.ome.zarr", attributes={"ome": ome})
+        group.create_array("s0", data=array, dimension_names=list("zyx"))
     manifest = {
         "name": "toy",
         "version": "1.0",
