@@ -36,14 +36,14 @@ def test_a_section_among_others_beyond_the_atlas_is_not_moved_into_it(atlas):
         adata.obs.loc[rows_of(adata, index), "z"] = 6000 + 100 * index
         if index != 10:
             adata.obsm["spatial"][rows_of(adata, index)] = rng.uniform(0, 3000, (rows_of(adata, index).sum(), 2))
-    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1, plane="coronal")
     assert [index for index, quality in enumerate(qualities(adata)) if quality.refused] == [8, 9, 10, 11]
 
 
 def test_junk_is_refused_though_its_neighbours_are_junk_too(atlas):
     adata, rng = stack(atlas, [1500, 1900, 2300, 2700, 3100, 3500]), np.random.default_rng(0)
     adata.obsm["spatial"][:40_000] = rng.uniform(0, 3000, (40_000, 2))
-    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1, plane="coronal")
     assert [index for index, quality in enumerate(qualities(adata)) if quality.refused] == [0, 1, 2, 3]
 
 
@@ -51,7 +51,7 @@ def test_sections_at_one_z_are_placed_when_the_only_other_is_empty(atlas):
     adata = stack(atlas, [2800, 2800, 3500])
     empty = rows_of(adata, 2)
     adata.obsm["spatial"][empty] = np.nan
-    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1)
+    st.tl.align_atlas(adata, atlas, library_key="section", z_key="z", um_per_unit=1, plane="coronal")
     assert [bool(quality.refused) for quality in qualities(adata)] == [False, False, True]
     assert error(adata.obsm["atlas"][~empty], adata.obsm["truth"][~empty]) < 110
 
