@@ -1,7 +1,10 @@
 import json
 import os
 import platform
+import time
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import anndata as ad
 import dask
@@ -11,6 +14,7 @@ import pytest
 import stwarp as st
 from stwarp._adapters.devices import run_on
 from stwarp._jobs.job import Job
+from stwarp._jobs.running import finished
 from stwarp.cli import main
 from tissue import brightfield, cells, stain
 
@@ -30,14 +34,20 @@ def paths(atlas, tmp_path_factory):
     return [folder / name / "cells.h5ad" for name in sections]
 
 
-@pytest.fixture(scope="module")
-def client():
+@contextmanager
+def two_workers():
     options = {"n_workers": 2, "threads_per_worker": 1, "processes": True, "dashboard_address": None}
     with (
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         distributed.LocalCluster(host="127.0.0.1", **options) as cluster,
         distributed.Client(cluster) as client,
     ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def client():
+    with two_workers() as client:
         yield client
 
 
@@ -71,20 +81,27 @@ def test_a_cluster_gives_the_serial_results(paths, atlas, client, tmp_path):
     assert page.index("noise_cells") < page.index("s0_cells") and page.count("<img") == 3
 
 
-def test_a_killed_worker_costs_no_other_result(paths, plain, client, tmp_path):
+def test_a_killed_worker_costs_no_other_result(paths, plain, tmp_path):
     class Fatal(distributed.WorkerPlugin):
         def setup(self, worker):
             run = Job.run
             Job.run = lambda job, target: os._exit(1) if job.name == "s1_cells" else run(job, target)
 
-    client.register_plugin(Fatal(), name="fatal")
-    try:
+    with two_workers() as client:  # not the shared ones, because dask's `restart` can hang
+        client.register_plugin(Fatal())
         table = st.align_cohort(paths[:3], plain.target, tmp_path, client=client)
-    finally:
-        client.unregister_worker_plugin("fatal")
-        client.restart()
     assert table["status"].tolist() == ["done", "failed", "done"]
     assert "worker died" in table["message"]["s1_cells"]
+
+
+def test_a_finished_job_is_not_held_for_a_dying_worker_to_lose(client):
+    statuses = finished([SimpleNamespace(name=f"job{number}", run=len) for number in range(3)], "target", client)
+    first, _ = next(statuses)[0], next(statuses)
+    deadline = time.monotonic() + 10
+    while any(key.startswith(first.name) for key in list(client.cluster.scheduler.tasks)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    assert [status for _, status in statuses] == [len("target")]
 
 
 def test_an_interrupted_run_resumes_and_changed_options_run_again(paths, plain, tmp_path, monkeypatch):

@@ -35,10 +35,12 @@ def _on_cluster(jobs: Sequence[Job], target: Any, client: Any) -> Iterator[tuple
     try:
         futures, suspects = {submit(job): job for job in jobs}, []
         for future in as_completed(futures):
+            job = futures.pop(future)
             try:
-                yield futures[future], future.result()
+                yield job, future.result()
             except KilledWorker:
-                suspects.append(futures[future])
+                suspects.append(job)
+            future.release()  # or the job would run again if its worker died later
         # A job may only have shared a worker with the one that kills it, so each is tried alone.
         for job in suspects:
             try:
