@@ -63,7 +63,7 @@ def tumours():
 
 
 def xenium_brain():
-    cells = scanpy.read_10x_h5(DATA / "xenium_brain/cell_feature_matrix.h5")
+    cells = scanpy.io.read_10x_h5(DATA / "xenium_brain/cell_feature_matrix.h5")
     cells.obsm["spatial"] = pd.read_csv(DATA / "xenium_brain/cells.csv.gz")[["x_centroid", "y_centroid"]].to_numpy()
     return cells
 

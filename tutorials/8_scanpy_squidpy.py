@@ -11,7 +11,7 @@ import squidpy as sq
 import stwarp as st
 
 folder = st.datasets.fetch("xenium_brain")
-adata = sc.read_10x_h5(folder / "cell_feature_matrix.h5")
+adata = sc.io.read_10x_h5(folder / "cell_feature_matrix.h5")
 adata.obsm["spatial"] = pd.read_csv(folder / "cells.csv.gz")[["x_centroid", "y_centroid"]].to_numpy()
 sc.pp.filter_cells(adata, min_counts=1)
 sc.pp.normalize_total(adata)
@@ -33,5 +33,5 @@ adata = adata[adata.obs["atlas_group"].notna()].copy()
 sq.pl.spatial_scatter(adata, shape=None, color="atlas_group", size=1)
 sc.pl.dotplot(adata, ["Slc17a7", "Neurod6", "Prox1", "Gjc3"], groupby="atlas_group")
 sq.gr.spatial_neighbors_knn(adata)
-sq.gr.interaction_matrix(adata, "atlas_group")
+sq.gr.interaction_matrix(adata, cluster_key="atlas_group")
 print(adata.uns["atlas_group_interactions"])
