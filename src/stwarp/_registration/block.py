@@ -67,7 +67,7 @@ class Block:
 
     def scale_of(self, section: Section) -> float:
         """The section's unit in the frame."""
-        return section.unit * (section.um_per_unit or 1.0) * self.um_per_unit / self.pile.size
+        return section.unit_um * self.um_per_unit / self.pile.size
 
 
 @dataclass(frozen=True)

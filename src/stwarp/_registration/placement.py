@@ -91,7 +91,7 @@ def _size_is_known(section: Section, options: Options) -> bool:
 def _sizes(section: Section, pile: Pile, options: Options) -> list[float]:
     if not _size_is_known(section, options):
         return (pile.size * _SHARES).tolist()
-    size = section.unit * (section.um_per_unit or 1.0)
+    size = section.unit_um
     if not _SIZE_RANGE[0] < size / pile.size < _SIZE_RANGE[1]:
         raise verdict.sizes_differ(size / pile.size, _SIZE_RANGE)
     return [size * factor for factor in _SHRINKAGE]
@@ -236,7 +236,7 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
         assert isinstance(best.problem, Cut)
         pile, warp, coarsest = best.problem.pile, best.warp, _COARSEST
 
-    warp = guidance.simplified(warp, section, options, section.unit * (section.um_per_unit or 1.0))
+    warp = guidance.simplified(warp, section, options, section.unit_um)
     cut = Cut(section, pile, float(warp.matrix[0].det().abs()) ** (1 / 3))
     landmarks = guidance.pull_of(options.landmarks, section, pile.to_atlas.inverse, options, section.unit)
     finest = float(np.clip(2.1 / section.grain, _ROUNDS[-1].pixels, _FINEST))

@@ -79,7 +79,7 @@ def _shared_block(scouts: dict[int, Scout], sections: Sequence[Section]) -> Bloc
     agreeing = [index for index, place in sure.items() if place.pile.plane == plane]
     pile, matrices = sure[agreeing[0]].pile, np.array([sure[index].to_pile.matrix for index in agreeing])
     normals = np.cross(matrices[:, :3, 0], matrices[:, :3, 1])
-    units = [sections[index].unit * (sections[index].um_per_unit or 1.0) for index in agreeing]
+    units = [sections[index].unit_um for index in agreeing]
     to_pile = np.diag([pile.size] * 3 + [1.0])
     to_pile[2, :2] = pile.size * np.median(-normals[:, :2] / normals[:, 2:], axis=0)
     to_pile[:3, 3] = np.add(pile.raster.grid.origin, pile.raster.grid.end) / 2

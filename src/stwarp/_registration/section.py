@@ -42,6 +42,11 @@ class Section:
         return float(abs(np.linalg.det(self.to_frame.matrix)) ** -0.5)
 
     @property
+    def unit_um(self) -> float:
+        """The same in µm, which unknown units are taken to be."""
+        return self.unit * (self.um_per_unit or 1.0)
+
+    @property
     def least_blur(self) -> float:
         """Like `grain`, but beside a section that has no noise of its own."""
         return self.grain if self.raster.is_stain else _LEAST_BLUR * self.spacing

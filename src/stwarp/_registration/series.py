@@ -198,7 +198,7 @@ def _placed_together(sections: Sequence[Section], z: np.ndarray, where: Where, o
 
 def place_series(sections: Sequence[Section], z: np.ndarray, where: Where, options: Options) -> list[Placed]:
     """A section that fits nowhere is refused, and the rest go on. Raises `AlignmentError` if none fits."""
-    widths = [section.unit * (section.um_per_unit or 1.0) for section in sections]
+    widths = [section.unit_um for section in sections]
     usual = median_high(widths)
     reasons = [verdict.against_width_in_stack(width / usual) for width in widths]
     kept = [index for index, reason in enumerate(reasons) if not reason]
