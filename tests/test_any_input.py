@@ -71,7 +71,7 @@ def test_a_pair_gives_the_same_answer(lopsided, data):
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@settings(max_examples=3)
+@settings(max_examples=6)
 @given(some.data())
 def test_an_atlas_gives_the_same_regions(fitted, atlas, data):
     source = fitted[0].source
