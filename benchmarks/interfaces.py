@@ -1,8 +1,10 @@
 """SpatialData, files, cohorts and the command line."""
 
+import operator
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest.mock import patch
 
@@ -139,6 +141,9 @@ def commands():
             f"cohort 91.csv 92.csv {atlas} -o cohort",
         ):
             measure(f"`stwarp {line.split()[0]}`, CSV files of {name} cells", run("-m", "stwarp", *line.split()))
+    jobs = [run("-m", "stwarp", "atlas", "91.csv", *atlas.split(), "-o", f"{name}.h5ad") for name in "bc"]
+    with ThreadPoolExecutor() as pool:
+        measure("The same `stwarp atlas`, two at once", lambda: list(pool.map(operator.call, jobs)))
     molecules = pd.DataFrame(multiplied(section(91), 200)[0], columns=["global_x", "global_y"])
     genes = pd.Categorical.from_codes(RNG.integers(30, size=len(molecules)), section(91).var_names)
     write_cells("molecules.csv", [molecules.assign(gene=genes)])

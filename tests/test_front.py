@@ -1,6 +1,7 @@
 """The package as a new user meets it: import, demo and tutorials."""
 
 import inspect
+import os
 import re
 import runpy
 import subprocess
@@ -23,6 +24,19 @@ def test_import_loads_nothing_heavy():
     code = "import sys, stwarp, stwarp.cli; print(*{'torch', 'numpy', 'anndata'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
     assert all(getattr(st, name) for name in st.__all__)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="torch uses GNU OpenMP on Linux alone")
+@pytest.mark.parametrize(
+    ("chosen", "spins"), [({}, 3000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)]
+)
+def test_threads_wait_briefly_unless_the_user_has_chosen(chosen, spins):
+    others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    command = [sys.executable, "-c", "import stwarp, torch"]
+    shown = subprocess.run(
+        command, env=others | chosen | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True
+    )
+    assert f"GOMP_SPINCOUNT = '{spins}'" in shown.stderr
 
 
 def test_demo_writes_to_a_new_folder(tmp_path, monkeypatch, capsys):
