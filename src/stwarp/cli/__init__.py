@@ -1,9 +1,12 @@
 """The `stwarp` command."""
 
+import gc
 import logging
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
+from types import ModuleType
 
 from stwarp._errors import AlignmentError, message_of
 from stwarp.cli._parser import build_parser
@@ -11,13 +14,26 @@ from stwarp.cli._parser import build_parser
 BAD_INPUT, REFUSED, INTERRUPTED = 1, 3, 130
 
 
+@cache
+def _commands() -> ModuleType:
+    """Imported late, so that --help does not wait for torch.
+
+    What the libraries create lives until exit, and searching it for garbage takes a fifth of a short command's time.
+    """
+    gc.disable()
+    try:
+        return import_module("stwarp.cli._commands")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit code. argparse itself exits with 2."""
     given = build_parser().parse_args(arguments)
     logging.basicConfig(format="%(message)s")
     try:
-        # Imported only now, so that --help does not wait for torch.
-        return import_module("stwarp.cli._commands").run(given)
+        return _commands().run(given)
     except KeyboardInterrupt:
         print("stwarp: interrupted.", file=sys.stderr)
         return INTERRUPTED
