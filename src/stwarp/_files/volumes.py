@@ -59,7 +59,8 @@ def reoriented(array: np.ndarray, spacing: np.ndarray, points: str) -> tuple[np.
     if sorted(axes) != [0, 1, 2]:
         raise ValueError(f"`orientation` needs one letter each of A or P, S or I, and L or R, not {points!r}.")
     backwards = tuple(axis for axis, letter in enumerate(points.upper()) if letter in "ASL")
-    return np.flip(array, backwards).transpose(np.argsort(axes)), spacing[np.argsort(axes)]
+    order = np.argsort(axes).tolist()
+    return np.flip(array, backwards).transpose(order), spacing[order]
 
 
 def _read_nrrd(path: PathName) -> tuple[np.ndarray, np.ndarray | None]:

@@ -252,5 +252,5 @@ def place_section(section: Section, where: Where, options: Options) -> Placed:
     reflection, side = side_of(Transform(tuple(steps)).apply(section.spread_points()), where, start is not None)
     transform = described([*steps, *reflection], section, pile.plane, replace(quality, hemisphere=side), trace)
     grid = section.raster.grid.resized((10, 10))
-    doubt = fit.uncertainty(lift(grid.points(section.device), 3))[0].T.cpu()[np.argsort(AXES[pile.plane])]
+    doubt = fit.uncertainty(lift(grid.points(section.device), 3))[0].T.cpu()[np.argsort(AXES[pile.plane]).tolist()]
     return Placed(transform, doubt.unflatten(1, grid.shape), grid)

@@ -74,16 +74,16 @@ def _one_handedness(seats: list[Seat], sections: Sequence[Section], block: Block
     patterns = torch.cat(
         [patterns_of(range(len(seats))[start : start + _AT_ONCE]) for start in range(0, len(seats), _AT_ONCE)]
     )
-    turned = np.zeros(len(seats), int)
+    rows, turned = torch.arange(len(seats)), torch.zeros(len(seats), dtype=torch.long)
     for _ in seats:
-        chosen = patterns[np.arange(len(seats)), turned]
+        chosen = patterns[rows, turned]
         likeness = torch.stack([patterns[i] @ chosen[_nearby(i, len(seats))].mean(dim=0) for i in range(len(seats))])
-        gain = (likeness[np.arange(len(seats)), 1 - turned] - likeness[np.arange(len(seats)), turned]).numpy()
+        gain = likeness[rows, 1 - turned] - likeness[rows, turned]
         if gain.max() < _FACE_DOWN:
             break
         turned[gain.argmax()] ^= 1
-    turned ^= int(turned.mean() > 0.5)
-    return [two[hand] for two, hand in zip(hands, turned, strict=True)]
+    turned ^= int(2 * turned.sum() > len(seats))
+    return [two[hand] for two, hand in zip(hands, turned.tolist(), strict=True)]
 
 
 def _heeding(scout: Scout, seat: Seat, section: Section, block: Block) -> Seat:

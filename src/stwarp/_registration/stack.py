@@ -172,7 +172,7 @@ def _poses(links: Sequence[Transform], tracks: Sequence[_Tracks]) -> list[Linear
 def _anchored(poses: Sequence[Linear]) -> list[Linear]:
     """Leave most sections face up, and the middle one in place."""
     face_up = np.array([np.linalg.det(pose.matrix) > 0 for pose in poses])
-    usual = np.flatnonzero(face_up == (face_up.mean() >= 0.5))
+    usual = np.flatnonzero(face_up == (face_up.mean() >= 0.5)).tolist()
     back = poses[usual[len(usual) // 2]].inverse
     return [pose.then(back) for pose in poses]
 
