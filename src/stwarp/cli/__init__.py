@@ -15,7 +15,7 @@ BAD_INPUT, REFUSED, INTERRUPTED = 1, 3, 130
 
 
 @cache
-def _commands() -> ModuleType:
+def _load_commands() -> ModuleType:
     """Imported late, so that --help does not wait for torch.
 
     What the libraries create lives until exit, and searching it for garbage takes a fifth of a short command's time.
@@ -33,7 +33,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     given = build_parser().parse_args(arguments)
     logging.basicConfig(format="%(message)s")
     try:
-        return _commands().run(given)
+        return _load_commands().run(given)
     except KeyboardInterrupt:
         print("stwarp: interrupted.", file=sys.stderr)
         return INTERRUPTED
