@@ -65,7 +65,7 @@ def transfer[S: Subject](
             columns[added] = np.append(values.to_numpy(float, na_value=np.nan), np.nan)[found.rows]
             continue
         labels = values.astype("category")
-        columns[added] = pd.Categorical.from_codes(np.append(labels.cat.codes, -1)[found.rows], dtype=labels.dtype)
+        columns[added] = pd.Categorical.from_codes(np.r_[labels.cat.codes, -1][found.rows], dtype=labels.dtype)
         if f"{name}_colors" in found.uns:
             colors[f"{added}_colors"] = np.array(found.uns[f"{name}_colors"], object)
     return write_to_table(adata, stored.table, Result({}, columns, colors), copy)
