@@ -147,8 +147,25 @@ def outcome(section, reference, truth=None):
     return True, np.median(np.linalg.norm(found - truth, axis=1)) > 0.2 * np.ptp(truth, axis=0).mean()
 
 
+def among_a_brain(rng):
+    """A row for each section of a brain in the atlas, once six have been replaced by junk of their own size."""
+    levels = real.merfish_levels()
+    sections = [turned(xy, rng) for xy in levels.values()]
+    replaced = rng.choice(len(sections), 6, replace=False)
+    noise = [rng.random((60_000, 2)), shuffled(sections[replaced[1]], rng)]
+    organs = [xy for organ in (real.hearts(), real.tumours()) for xy in some(organ, 2, rng)]
+    for index, junk in zip(replaced, [*noise, *organs], strict=True):
+        sections[index] = turned(junk, rng) * np.sqrt(sections[index].var(axis=0).sum() / junk.var(axis=0).sum())
+    fits = st.register_atlas(sections, real.atlas(), z=list(levels), um_per_unit=1)
+    return [
+        (index not in replaced, "among a brain's sections", 1, not fit.quality.refused, False)
+        for index, fit in enumerate(fits)
+    ]
+
+
 if __name__ == "__main__":
-    cases = pairings(np.random.default_rng(int(sys.argv[1]) if sys.argv[1:] else 0))
-    rows = [(*case[:2], 1, *outcome(*case[2:])) for case in cases]
+    rng = np.random.default_rng(int(sys.argv[1]) if sys.argv[1:] else 0)
+    rows = [(*case[:2], 1, *outcome(*case[2:])) for case in pairings(rng)]
+    rows += [row for _ in range(6) for row in among_a_brain(rng)]
     table = pd.DataFrame(rows, columns=["right", "kind", "pairings", "accepted", "misplaced"])
     print(table.groupby(["right", "kind"], sort=False).sum().to_string())
