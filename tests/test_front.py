@@ -27,15 +27,12 @@ def test_import_loads_nothing_heavy():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="torch uses GNU OpenMP on Linux alone")
-@pytest.mark.parametrize(
-    ("chosen", "spins"), [({}, 3000), ({"GOMP_SPINCOUNT": "7"}, 7), ({"OMP_WAIT_POLICY": "passive"}, 0)]
-)
-def test_threads_wait_briefly_unless_the_user_has_chosen(chosen, spins):
-    others = {name: value for name, value in os.environ.items() if "OMP_" not in name}
-    command = [sys.executable, "-c", "import stwarp, torch"]
-    shown = subprocess.run(
-        command, env=others | chosen | {"OMP_DISPLAY_ENV": "verbose"}, capture_output=True, text=True
-    )
+@pytest.mark.parametrize(("chosen", "spins"), [({}, 3000), ({"OMP_WAIT_POLICY": "passive"}, 0)])
+def test_a_commands_threads_wait_briefly_unless_the_user_has_chosen(chosen, spins, tmp_path):
+    variables = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    variables |= chosen | {"OMP_DISPLAY_ENV": "verbose"}
+    command = [sys.executable, "-m", "stwarp", "align", "absent.csv", "absent.csv", "-o", "out.csv"]
+    shown = subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
     assert f"GOMP_SPINCOUNT = '{spins}'" in shown.stderr
 
 

@@ -1,6 +1,5 @@
 """Align spatial transcriptomics sections to each other, to histology and to 3D atlases."""
 
-import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -40,11 +39,6 @@ __all__ = [
     "report",
     "tl",
 ]
-
-# Read when torch loads. By default its threads spin for milliseconds at each of a fit's thousands of small steps,
-# waiting for one that another program has pushed off its core.
-if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 # Names are imported on first use, so that `import stwarp` does not wait for torch.
 _HOMES = {

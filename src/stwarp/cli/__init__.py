@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from functools import cache
@@ -16,10 +17,11 @@ BAD_INPUT, REFUSED, INTERRUPTED = 1, 3, 130
 
 @cache
 def _load_commands() -> ModuleType:
-    """Imported late, so that --help does not wait for torch.
-
-    What the libraries create lives until exit, and searching it for garbage takes a fifth of a short command's time.
-    """
+    """Imported late, so that --help does not wait for torch."""
+    # Commands are often run side by side, where threads that spin for torch's default time starve each other.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    # What the libraries create lives until exit, and searching it for garbage takes a fifth of a short command's time.
     gc.disable()
     try:
         return import_module("stwarp.cli._commands")
