@@ -117,6 +117,15 @@ def test_stiffness_follows_the_data():
     assert chosen[1] > 3 * chosen[0]
 
 
+def test_the_data_choose_how_far_a_plane_may_buckle():
+    points, chosen = 0.3 * random(300, 3) * torch.tensor([1, 1, 0]), []
+    for height in (0.0, 0.1):
+        waves = torch.sin(5 * points[:, [1, 0, 0]]) * torch.tensor([0.03, 0.03, height])
+        term = anchors(points, points + waves + 0.005 * random(300, 3, seed=1), 0.005)
+        chosen.append(solve([term], start(3, 60), Prior(), 10, adapt=True).prior.depth)
+    assert chosen[0] < Prior().depth < chosen[1]
+
+
 @pytest.mark.parametrize("size", [1e-6, 0.01, 1.0])
 def test_a_motion_is_its_matrix_exponential(size):
     matrix, motion = random(5, 4, 4), random(5, 4, 4, seed=1)

@@ -14,6 +14,7 @@ Model = Literal["rigid", "similarity", "affine", "diffeomorphic"]
 
 _NUDGE = 1.05
 _MOST_FACTOR = 1.6  # in one step
+_DEPTH_DOUBT = 0.5  # some cuts are flat, and others buckle
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Prior:
     The first six fields are standard deviations of each kind of linear motion, and zero forbids it. `a` and `p`
     are those of the penalty. Its weight σ is `sigma` if that is given, and is otherwise set so that the flow's
     expected root-mean-square gradient is `strain / stiffness`. Out of the plane it is `depth` times that.
-    When the data choose `a` and `strain`, the logarithm of the latter is expected to stay within about `doubt`.
+    When the data choose `a`, `strain` and `depth`, the logarithm of `strain` is expected to stay within about `doubt`.
     """
 
     shift: float = 1.0
@@ -40,7 +41,7 @@ class Prior:
     sigma: float | None = None
     fixed_a: bool = False
     doubt: float = 0.5
-    adapted_from: tuple[float, float] | None = None
+    adapted_from: tuple[float, float, float] | None = None
 
     def within(self, model: Model) -> Prior:
         if model == "diffeomorphic":
@@ -82,22 +83,24 @@ def factorise(hessian: Tensor, deviations: Tensor) -> Tensor:
 
 
 def likelier(prior: Prior, modes: Modes, hessian: Tensor, evidence: Tensor) -> Prior:
-    """One step of Fisher scoring on the logarithms of `a` and `strain`, with the warp integrated out.
+    """One step of Fisher scoring on the logarithms of `a`, `strain` and `depth`, with the warp integrated out.
 
     The data's log-likelihood is `evidence · u − uᵀ hessian u / 2`.
     """
     plain = replace(prior, stiffness=1.0)
     deviations, longer = plain.deviations(modes), replace(plain, a=_NUDGE * prior.a).deviations(modes)
-    bends = torch.arange(len(deviations), device=modes.device) >= len(deviations) - len(modes.width) * modes.count
-    slopes = torch.stack([(longer / deviations).log() / np.log(_NUDGE), bends.to(deviations)])
+    from_end, ndim = torch.arange(len(deviations), 0, -1, device=modes.device), len(modes.width)
+    bends, buckles = from_end <= ndim * modes.count, from_end <= (ndim - 2) * modes.count
+    slopes = torch.stack([(longer / deviations).log() / np.log(_NUDGE), bends.to(deviations), buckles.to(deviations)])
     covariance = torch.cholesky_inverse(factorise(hessian, deviations))
     gradient = slopes @ ((covariance @ (deviations * evidence)).square() + covariance.diagonal() - 1)
     covariance.diagonal().sub_(1)
     found = torch.cat([gradient[None], 2 * slopes @ covariance.square() @ slopes.T]).nan_to_num(0, 0, 0).cpu().numpy()
 
-    now, usual = np.array([prior.a, prior.strain]), prior.adapted_from or (prior.a, prior.strain)
-    precision, free = np.array([2 * prior.doubt, prior.doubt]) ** -2, np.array([not prior.fixed_a, prior.sigma is None])
-    ascent = (found[0] - precision * np.log(now / usual)) * free
+    now = prior.a, prior.strain, prior.depth
+    usual, precision = prior.adapted_from or now, np.array([2 * prior.doubt, prior.doubt, _DEPTH_DOUBT]) ** -2
+    free = np.array([not prior.fixed_a, prior.sigma is None, prior.sigma is None])
+    ascent = (found[0] - precision * np.log(np.divide(now, usual))) * free
     step = np.linalg.solve(found[1:] * np.outer(free, free) + np.diag(precision), ascent)
-    a, strain = (now * np.exp(step / max(1, abs(step).max() / np.log(_MOST_FACTOR)))).tolist()
-    return replace(prior, a=a, strain=strain, adapted_from=usual)
+    a, strain, depth = np.multiply(now, np.exp(step / max(1, abs(step).max() / np.log(_MOST_FACTOR)))).tolist()
+    return replace(prior, a=a, strain=strain, depth=depth, adapted_from=usual)
