@@ -71,14 +71,14 @@ def _upright(seats: Sequence[Seat], sections: Sequence[Section], block: Block) -
 
 
 def _taught(pile: Pile, rasters: Sequence[Raster], warps: Sequence[Warp], shared: Warp) -> Pile:
-    """The atlas with each region also painted as this brain shows it."""
+    """The atlas with each shade of each region also painted as this brain shows it."""
     positions, values, channels = [], [], min(len(raster.values) for raster in rasters)
     for index in range(0, len(rasters), -(-len(rasters) // _TEACHERS)):
         raster, (group, row) = rasters[index], divmod(index, _GROUP)
         inside = raster.tissue.flatten() > 0.9
         positions.append(shared(warps[group][row : row + 1](raster.grid.points(inside.device)[inside]))[0])
         values.append(raster.values[:channels].flatten(1)[:, inside])
-    return pile.taught(torch.cat(positions), torch.cat(values, dim=1), rasters[0].amounts, len(values))
+    return pile.shaded.taught(torch.cat(positions), torch.cat(values, dim=1), rasters[0].amounts, len(values))
 
 
 def _fit(

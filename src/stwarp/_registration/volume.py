@@ -17,6 +17,7 @@ AXES: dict[Plane, tuple[int, int, int]] = {"coronal": (2, 1, 0), "sagittal": (0,
 
 _PRIOR_AREA = 0.001  # of a section; a region seen over less keeps mostly what the reference predicts for it
 _MOST_LEARNT = 4  # channels
+_SHADE_LIMITS = (0.6, 1.0, 1.5, 2.2, 3.0, 4.0)  # times the reference's mean
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Pile:
     """The atlas as planes of one direction, in µm. `codes` numbers each voxel's region, from 0 for outside.
 
     `size` is the square root of the largest plane's area. `table` (channel, code) holds further channels, of
-    which the first `amounts` are amounts.
+    which the first `amounts` are amounts. Each region has `shades` consecutive codes.
     """
 
     volume: Volume
@@ -34,6 +35,7 @@ class Pile:
     size: float
     table: Tensor | None = None
     amounts: int = 0
+    shades: int = 1
 
     @cached_property
     def to_atlas(self) -> Linear:
@@ -43,6 +45,14 @@ class Pile:
     def halved(self) -> Pile:
         """Enough for a wide blur, at an eighth of the work."""
         return replace(self, raster=self.raster.halved(), codes=self.codes[::2, ::2, ::2])
+
+    @cached_property
+    def shaded(self) -> Pile:
+        """With regions divided by the reference's brightness. Cells too crowded to tell apart leave a layer hollow."""
+        reference, shades = self.raster.values[0], len(_SHADE_LIMITS) + 1
+        codes = torch.bucketize(reference, reference.new_tensor(_SHADE_LIMITS), out_int32=True) + shades * self.codes
+        table = None if self.table is None else self.table.repeat_interleave(shades, dim=1)
+        return replace(self, codes=codes, table=table, shades=shades)
 
     def between(self, low: float, high: float) -> Pile:
         """The planes from `low` to `high`, and never fewer than two."""
@@ -75,7 +85,7 @@ class Pile:
     def taught(self, positions: Tensor, values: Tensor, amounts: int, sections: int = 1) -> Pile:
         """With each region also painted as some sections show it, by `values` (channel, n) at `positions` (n, 3)."""
         codes, values, means = self.codes_at(positions).long(), values[:_MOST_LEARNT], self.volume.region_means
-        stain = values.new_tensor(np.sqrt(means / means.mean()))
+        stain = values.new_tensor(np.sqrt(means / means.mean()).repeat(self.shades))
         stain = stain - stain[codes].mean()
         slope = values @ stain[codes] / (stain[codes].square().sum() + 1e-6)
         expected = values.mean(dim=1, keepdim=True) + slope[:, None] * stain
