@@ -110,9 +110,11 @@ def test_batches_shrink_with_the_free_memory(monkeypatch):
 
 
 def test_the_size_of_a_batch_does_not_change_the_result(atlas, monkeypatch):
-    usual = placed(atlas, "cpu")
+    xy = Sections.of(atlas).xy
+    (usual,) = st.register_atlas([xy], atlas, um_per_unit=1, device="cpu")
     monkeypatch.setattr(search, "values_at_once", lambda device: 0)
-    assert error(placed(atlas, "cpu"), usual) < TENTH_OF_A_PIXEL
+    (one_by_one,) = st.register_atlas([xy], atlas, um_per_unit=1, device="cpu")
+    assert error(one_by_one.apply(xy), usual.apply(xy)) < TENTH_OF_A_PIXEL
 
 
 @pytest.mark.parametrize("for_one_backend", [False, True])

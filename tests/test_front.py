@@ -17,7 +17,8 @@ import stwarp as st
 from stwarp.cli import main
 
 ROOT = Path(__file__).parents[1]
-TUTORIALS = sorted((ROOT / "tutorials").glob("*.py"))
+ATLAS_TUTORIAL = ROOT / "tutorials/4_atlas_regions.py"
+OTHER_TUTORIALS = sorted(set((ROOT / "tutorials").glob("*.py")) - {ATLAS_TUTORIAL})
 
 
 def test_import_loads_nothing_heavy():
@@ -66,11 +67,20 @@ def allen_cache(data, tmp_path, monkeypatch):
     monkeypatch.setenv("STWARP_DATA", str(data.resolve()))
 
 
-@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", OTHER_TUTORIALS, ids=lambda path: path.stem)
 def test_tutorial_runs(path, allen_cache, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(path))
     assert pyplot.get_fignums()
+
+
+def test_the_atlas_tutorial_labels_a_published_hemisphere(allen_cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = runpy.run_path(str(ATLAS_TUTORIAL))
+    assert pyplot.get_fignums()
+    obs = st.tl.roll_up(made["section"], made["atlas"], regions=["CA1", "DG", "TH", "PIR"], copy=True).obs
+    for label, region in {"CA1sp": "CA1", "DG_A": "DG", "THl": "TH", "PIR2": "PIR"}.items():
+        assert (obs["atlas_group"][obs["Tissue_Symbol"] == label] == region).mean() > 0.75
 
 
 def test_every_public_name_is_in_the_api_reference_with_keyword_only_options():

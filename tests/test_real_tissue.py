@@ -40,15 +40,6 @@ def test_replicates_meet_at_their_landmarks(data, source, target, um):
     assert error(transform.inverse.apply(transform.apply(xy)), xy) < 0.4
 
 
-def test_a_published_hemisphere_is_labelled(data, allen):
-    table = pd.read_csv(data / "starmap_brain/well11_spatial.csv.gz", skiprows=[1])
-    adata = cells(table[["X", "Y"]].to_numpy())
-    st.tl.align_atlas(adata, allen)
-    groups = st.tl.roll_up(adata, allen, regions=["CA1", "DG", "TH", "PIR"], copy=True).obs["atlas_group"].to_numpy()
-    for label, region in {"CA1sp": "CA1", "DG_A": "DG", "THl": "TH", "PIR2": "PIR"}.items():
-        assert np.mean(groups[table["Tissue_Symbol"] == label] == region) > 0.75
-
-
 def test_confidence_separates_right_from_wrong(data, allen):
     table = pd.read_parquet(data / "merfish_series/cells.parquet").query("section == 32")
     labels = pd.read_csv(data / "merfish_series/labels.csv").query("level == 'broad'").set_index("label")["allen_id"]
@@ -61,18 +52,19 @@ def test_confidence_separates_right_from_wrong(data, allen):
     assert right[sure].mean() > right[unsure].mean() + 0.1
 
 
-def test_a_crop_and_an_h_and_e_find_the_hippocampus(data, allen):
-    crop = pd.read_csv(data / "xenium_brain/cells.csv.gz")
-    for section, unit in ((crop, 1), (visium(data / "visium_brain/coronal_v1"), None)):
-        (transform,) = st.register_atlas([section], allen, um_per_unit=unit)
-        assert transform.quality.plane == "coronal"
-        assert 6300 < transform.quality.level < 7800
+def test_an_h_and_e_finds_the_hippocampus(data, allen):
+    (transform,) = st.register_atlas([visium(data / "visium_brain/coronal_v1")], allen)
+    assert transform.quality.plane == "coronal"
+    assert 6300 < transform.quality.level < 7800
 
 
 @pytest.mark.parametrize(("degrees", "unit"), [(70, 1), (200, 1), (130, None)])
 def test_a_small_field_is_found_at_any_angle(data, allen, degrees, unit):
-    xy = pd.read_csv(data / "xenium_brain/cells.csv.gz")[["x_centroid", "y_centroid"]].to_numpy() @ rotation(degrees)
-    assert 6300 < st.register_atlas([xy], allen, um_per_unit=unit)[0].quality.level < 7800
+    crop, axes = pd.read_csv(data / "xenium_brain/cells.csv.gz"), ["x_centroid", "y_centroid"]
+    crop[axes] = crop[axes].to_numpy() @ rotation(degrees)
+    (transform,) = st.register_atlas([crop], allen, um_per_unit=unit)
+    assert transform.quality.plane == "coronal"
+    assert 6300 < transform.quality.level < 7800
 
 
 def test_a_hemisection_squashed_by_the_blade_is_drawn_out(data, allen):

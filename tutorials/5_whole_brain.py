@@ -11,7 +11,7 @@ import numpy as np
 import stwarp as st
 
 atlas = st.Atlas.allen()
-levels = range(3000, 10_000, 1200)
+levels = range(3600, 10_000, 1800)
 sections = {f"slide {n}": st.datasets.toy_section(atlas, level=level, tilt=4, rng=n) for n, level in enumerate(levels)}
 brain = ad.concat(sections, label="section", index_unique="-")
 
