@@ -71,7 +71,7 @@ def _upright(seats: Sequence[Seat], sections: Sequence[Section], block: Block) -
 
 
 def _taught(pile: Pile, rasters: Sequence[Raster], warps: Sequence[Warp], shared: Warp) -> Pile:
-    """The atlas with each shade of each region also painted as this brain shows it."""
+    """The atlas with the bright and the dim part of each region also painted as this brain shows it."""
     positions, values, channels = [], [], min(len(raster.values) for raster in rasters)
     for index in range(0, len(rasters), -(-len(rasters) // _TEACHERS)):
         raster, (group, row) = rasters[index], divmod(index, _GROUP)

@@ -17,7 +17,7 @@ AXES: dict[Plane, tuple[int, int, int]] = {"coronal": (2, 1, 0), "sagittal": (0,
 
 _PRIOR_AREA = 0.001  # of a section; a region seen over less keeps mostly what the reference predicts for it
 _MOST_LEARNT = 4  # channels
-_SHADE_LIMITS = (0.6, 1.0, 1.5, 2.2, 3.0, 4.0)  # times the reference's mean
+_BRIGHT = 2.0  # times the reference's mean; with more shades than two, junk is learnt well enough to pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +48,9 @@ class Pile:
 
     @cached_property
     def shaded(self) -> Pile:
-        """With regions divided by the reference's brightness. Cells too crowded to tell apart leave a layer hollow."""
-        reference, shades = self.raster.values[0], len(_SHADE_LIMITS) + 1
-        codes = torch.bucketize(reference, reference.new_tensor(_SHADE_LIMITS), out_int32=True) + shades * self.codes
-        table = None if self.table is None else self.table.repeat_interleave(shades, dim=1)
-        return replace(self, codes=codes, table=table, shades=shades)
+        """With each region's bright part set apart. Cells too crowded to tell apart leave such a layer hollow."""
+        table = None if self.table is None else self.table.repeat_interleave(2, dim=1)
+        return replace(self, codes=2 * self.codes + (self.raster.values[0] > _BRIGHT), table=table, shades=2)
 
     def between(self, low: float, high: float) -> Pile:
         """The planes from `low` to `high`, and never fewer than two."""
