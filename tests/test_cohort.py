@@ -52,7 +52,7 @@ def client():
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="counts the page faults of glibc's allocator")
-def test_a_worker_reuses_memory_while_it_fits(client):
+def test_a_worker_reuses_memory_while_it_fits_and_its_parent_always_does(client):
     def page_faults():
         import resource
 
@@ -65,7 +65,7 @@ def test_a_worker_reuses_memory_while_it_fits(client):
         return run_on("cpu", "", work), work(None, None)
 
     during, after = client.submit(page_faults).result()
-    assert during < after / 10
+    assert max(during, *page_faults()) < after / 10
 
 
 def test_a_cluster_gives_the_serial_results(paths, atlas, client, tmp_path):

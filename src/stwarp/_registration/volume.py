@@ -17,7 +17,7 @@ AXES: dict[Plane, tuple[int, int, int]] = {"coronal": (2, 1, 0), "sagittal": (0,
 
 _PRIOR_AREA = 0.001  # of a section; a region seen over less keeps mostly what the reference predicts for it
 _MOST_LEARNT = 4  # channels
-_BRIGHT = 2.0  # times the reference's mean; with more shades than two, junk is learnt well enough to pass
+_BRIGHT = 2.0  # times the reference's mean; with seven shades, more junk was learnt well enough to pass
 
 
 @dataclass(frozen=True, eq=False)
