@@ -110,11 +110,9 @@ def test_batches_shrink_with_the_free_memory(monkeypatch):
 
 
 def test_the_size_of_a_batch_does_not_change_the_result(atlas, monkeypatch):
-    xy = Sections.of(atlas).xy
-    (usual,) = st.register_atlas([xy], atlas, um_per_unit=1, device="cpu")
+    usual = placed(atlas, "cpu")
     monkeypatch.setattr(search, "values_at_once", lambda device: 0)
-    (one_by_one,) = st.register_atlas([xy], atlas, um_per_unit=1, device="cpu")
-    assert error(one_by_one.apply(xy), usual.apply(xy)) < TENTH_OF_A_PIXEL
+    assert error(placed(atlas, "cpu"), usual) < TENTH_OF_A_PIXEL
 
 
 @pytest.mark.parametrize("for_one_backend", [False, True])

@@ -1,6 +1,7 @@
 """Score every rotation and shift of a section at once, by FFT correlation."""
 
 from dataclasses import dataclass
+from math import prod
 
 import torch
 from scipy.fft import next_fast_len
@@ -11,6 +12,7 @@ from stwarp._core.grid import Grid, sample, smooth
 from stwarp._core.memory import values_at_once
 
 _RIM_WEIGHT = 6.0
+_BAND = 0.7  # of the frequencies along an axis; both sides are blurred, so their product has little above
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ def pattern(level: Level, channels: int, rim_weight: float = _RIM_WEIGHT) -> Ten
     return torch.cat([rim, detail * tissue / detail.shape[1] ** 0.25], dim=1)
 
 
+def _spectrum(patterns: Tensor, shape: list[int], kept: list[int]) -> Tensor:
+    """The low frequencies alone: those of the same span with `kept` samples instead of `shape`."""
+    low = torch.fft.rfft2(patterns, shape)[..., : kept[1] // 2 + 1]
+    return torch.cat([low[..., : (kept[0] + 1) // 2, :], low[..., shape[0] - kept[0] // 2 :, :]], dim=-2)
+
+
 def _correlate(mine: Tensor, theirs: Tensor, shape: list[int], any_contrast: bool) -> Tensor:
     """Spectra (turn, channel, ...) and (plane, channel, ...) give scores (plane, turn, y, x)."""
     total = theirs[:, None, 0] * mine[:, 0]
@@ -46,11 +54,23 @@ def _correlate(mine: Tensor, theirs: Tensor, shape: list[int], any_contrast: boo
     return torch.fft.irfft2(total, shape)
 
 
-def _peak(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """The highest of (..., y, x), and its (x, y). A maximum is several times as fast without its place."""
-    row = scores.amax(dim=-1).argmax(dim=-1)
-    best, column = scores.take_along_dim(row[..., None, None], dim=-2)[..., 0, :].max(dim=-1)
-    return best, torch.stack([column, row], dim=-1)
+def _around_peak(scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The highest of (..., y, x) between its neighbours along x and y, (..., 2, 3), and its (x, y)."""
+    rows, columns = scores.shape[-2:]
+    # A maximum is several times as fast without its place.
+    row = scores.amax(dim=-1).argmax(dim=-1, keepdim=True)
+    column = scores.take_along_dim(row[..., None], dim=-2).argmax(dim=-1)
+    steps = torch.arange(-1, 2, device=scores.device)
+    near = torch.cat([row * columns + (column + steps) % columns, (row + steps) % rows * columns + column], dim=-1)
+    return scores.flatten(-2).gather(-1, near).unflatten(-1, (2, 3)), torch.cat([column, row], dim=-1)
+
+
+def _summit(around: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
+    """The height and the (x, y) of a peak that lies between samples, from a parabola along each axis."""
+    before, top, after = around.unbind(dim=-1)
+    slope = (after - before) / 2
+    offset = slope / ((top - before) + (top - after) + 1e-12)
+    return top[..., 0] + (slope * offset).sum(dim=-1) / 2, place + offset
 
 
 def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor]:
@@ -72,14 +92,15 @@ def search(observed: Level, source: Level, sweep: Sweep) -> tuple[Tensor, Tensor
     side = canvas.size[0]
     # A third of the section may hang over the source's edge before it wraps around.
     shape = [next_fast_len(max(n + side // 3, side), real=True) for n in source.grid.plane.shape]
-    mine = torch.fft.rfft2(turned, shape).conj().resolve_conj()
-    theirs = torch.fft.rfft2(pattern(source, channels, sweep.rim), shape)
-    at_once = max(1, values_at_once(device) // (len(mine) * shape[0] * shape[1]))
-    peaks = [_peak(_correlate(mine, part, shape, not sweep.shared)) for part in theirs.split(at_once)]
-    scores, place = map(torch.cat, zip(*peaks, strict=True))
+    kept = [next_fast_len(round(_BAND * n), real=True) for n in shape]
+    mine = _spectrum(turned, shape, kept).conj() * (prod(kept) / prod(shape))
+    theirs = _spectrum(pattern(source, channels, sweep.rim), shape, kept)
+    at_once = max(1, values_at_once(device) // (len(mine) * prod(kept)))
+    peaks = [_around_peak(_correlate(mine, part, kept, not sweep.shared)) for part in theirs.split(at_once)]
+    scores, place = _summit(*map(torch.cat, zip(*peaks, strict=True)))
 
-    index = place.float() + (side - 1) / 2
-    period = index.new_tensor(shape[::-1])
+    period = place.new_tensor(shape[::-1])
+    index = place * period / place.new_tensor(kept[::-1]) + (side - 1) / 2
     overhang = (period - index.new_tensor(source.grid.size[:2])) / 2
     index = (index + overhang) % period - overhang
     matrix = torch.eye(ndim + 1, device=device, dtype=torch.float32).repeat(*scores.shape, 1, 1)
