@@ -20,7 +20,7 @@ from stwarp._values.steps import Linear
 
 TOLERANCE = 0.05  # of the atlas's size, between a section's own level and the stack's
 
-_PIONEERS, _MOST_PIONEERS = 5, 16  # sections that are searched for at any plane, tilt and size
+_PIONEERS, _MOST_PIONEERS = 3, 16  # sections that are searched for at any plane, tilt and size
 _SCOUTS = 40  # those searched for at all
 
 

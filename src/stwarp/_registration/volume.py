@@ -46,7 +46,7 @@ class Pile:
         """Enough for a wide blur, at an eighth of the work."""
         return replace(self, raster=self.raster.halved(), codes=self.codes[::2, ::2, ::2])
 
-    @cached_property
+    @property
     def shaded(self) -> Pile:
         """With each region's bright part set apart. Cells too crowded to tell apart leave such a layer hollow."""
         table = None if self.table is None else self.table.repeat_interleave(2, dim=1)
