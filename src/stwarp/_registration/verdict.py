@@ -107,8 +107,8 @@ def is_plain(finalists: Sequence[Candidate], lead: float) -> bool:
     return _lead(finalists) >= lead
 
 
-def convinces(finalists: Sequence[Candidate], bar: Bar) -> bool:
-    strength, lead = leader(finalists).strength, _lead(finalists)
+def convinces(finalists: Sequence[Candidate], bar: Bar, ceiling: float = np.inf) -> bool:
+    strength, lead = min(leader(finalists).strength, ceiling), _lead(finalists)
     return strength >= bar.strength and (lead >= bar.lead or strength - strength / lead >= bar.decisive)
 
 
@@ -145,7 +145,7 @@ def judge(finalists: Sequence[Candidate], options: Options, bar: Bar, ceiling: f
     Raises unless it clears the bar or the user has vouched for its angle.
     """
     strength, lead = min(leader(finalists).strength, ceiling), _lead(finalists)
-    if options.angle is None and (strength < bar.strength or not convinces(finalists, bar)):
+    if options.angle is None and not convinces(finalists, bar, ceiling):
         if strength < bar.strength:
             cause = f"the best pose has a strength of {max(strength, 0):.1f}, and a match needs {bar.strength:.0f}"
         else:
